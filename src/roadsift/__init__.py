@@ -1,0 +1,1 @@
+"""Find vehicles in recorded traffic video, by sentence or by photo."""

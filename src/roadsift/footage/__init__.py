@@ -1,0 +1,1 @@
+"""Footage as people bring it: find files, name cameras, read clocks, decode video and pictures."""

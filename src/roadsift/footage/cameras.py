@@ -1,0 +1,168 @@
+"""Work out which camera recorded each file, from its path."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import lru_cache
+from pathlib import Path
+
+from roadsift.errors import UsageError
+from roadsift.footage.stamps import PUNCTUATION, stamp_in_name, without_dates
+
+_PLACEHOLDER = "{camera}"
+_WILDCARDS = {_PLACEHOLDER: "(?P<camera>[^/]+?)", "**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
+# Brackets make a regular expression only if they hold something that no name would.
+_CAPTURE_GROUP = re.compile(r"\([^)]*(?:[\\\[|]|\?P<|\.[*+])")
+
+_FLAGS = re.IGNORECASE | re.ASCII
+# Each spelling of a channel, and the one name that stands for all its variants.
+_CHANNELS = [
+    (re.compile(r"(?<![a-z])(?:channel|chan|chn|ch)[-_ ]?(\d{1,4})(?!\d)", _FLAGS), "ch{:02}"),
+    (re.compile(r"(?<![a-z])(?:ip)?(?:camera|kamera|cam)[-_ ]?(\d{1,3})(?!\d)", _FLAGS), "cam{}"),
+    (re.compile(r"(?<![a-z\d])c(\d{3})(?![a-z\d])", _FLAGS), "c{:03}"),
+    (re.compile(r"^D(\d\d?)[-_ ]"), "D{:02}"),
+    (re.compile(r"^A(\d\d)[-_ ]"), "A{:02}"),
+]
+_DAHUA_CHANNEL = re.compile(r"/(\d{1,3})/(?:dav|jpg)(?:/\d+)*$", re.ASCII)
+# VeRi's IDENTITY_cCAMERA_...: its camera numbers hold across all its folders.
+_BENCHMARK_CROP = re.compile(r"\d+_c\d{3}[_.]")
+# Prefixes that tell the kind of recording, and not the camera.
+_GENERIC = re.compile(
+    r"(?:vid|video|img|image|mov|movie|pxl|dsc|dji|file|clip|rec[ms]?|record|recording|export|snap|snapshot"
+    r"|photo|capture|motion|event|alarm|mdalarm|manual|normal|no|ev|pa|dst|main|sub|[\W_\d])*",
+    re.IGNORECASE,
+)
+_ADDRESS = re.compile(r"\d+\.\d+\.\d+\.\d+")
+# Folders that cameras make on their memory cards.
+_CARD_FOLDER = re.compile(r"DCIM|\d{3}[A-Z_][A-Z_\d]{4}|PRIVATE|AVCHD|BDMV|STREAM")
+_NESTED_DATE = re.compile(r"/(20\d\d)/(0?[1-9]|1[0-2])/(0?[1-9]|[12]\d|3[01])(?=/|$)")
+_AXIS_RECORDING = re.compile(r"^[\dA-F]{4}_(?=[\dA-F]{12}$)")
+
+Place = tuple[str, ...]
+
+
+def camera_name(path: Path, given: str | None = None) -> str:
+    """The camera of one file, taken alone."""
+    return camera_names([path], given)[0]
+
+
+def camera_names(paths: Sequence[Path], given: str | None = None) -> list[str]:
+    """The camera of each file.
+
+    `given` is a name, a pattern with `{camera}`, or a regular expression with a group. Without it
+    the camera is the channel in the file's name, else the name before the time in a folder that
+    holds several such names, else the nearest folder that is not a date. One name found in
+    different places is several cameras: siteA-ch01 and siteB-ch01.
+    """
+    if given is not None:
+        return _given_names(paths, given.strip())
+    clues = [_clues(path.absolute()) for path in paths]
+    labels: dict[Place, set[str]] = defaultdict(set)
+    for place, channel, label in clues:
+        if label and not channel:
+            labels[place].add(label)
+
+    cameras: list[tuple[str, Place]] = []
+    for place, channel, label in clues:
+        if channel:
+            cameras.append((channel, (*place, label) if label else place))
+        elif label and len(labels[place]) > 1:
+            cameras.append((label, place))
+        else:
+            cameras.append((place[-1] if place else "camera", place[:-1]))
+    names = _distinct_names(set(cameras))
+    return [names[camera] for camera in cameras]
+
+
+def _given_names(paths: Sequence[Path], given: str) -> list[str]:
+    pattern = _pattern(given)
+    if pattern is None:
+        return [given] * len(paths)
+    names = []
+    for path in paths:
+        match = pattern.search(path.absolute().as_posix())
+        name = match and match["camera" if "camera" in pattern.groupindex else 1]
+        if not name:
+            raise UsageError(
+                f"--camera '{given}' does not match {path}. Change the pattern, or index that file apart."
+            )
+        names.append(name)
+    return names
+
+
+def _pattern(given: str) -> re.Pattern[str] | None:
+    """What --camera asks to be matched against each path, or None for a plain name."""
+    if not given:
+        raise UsageError("--camera is empty. Give a name, or a pattern such as '{camera}_*'.")
+    if given.count(_PLACEHOLDER) == 1:
+        pieces = re.split(r"(\{camera\}|\*\*/?|\*|\?)", given.strip("/"))
+        body = "".join(_WILDCARDS.get(piece) or re.escape(piece) for piece in pieces)
+        # The greedy start picks the match nearest to the file.
+        return re.compile(rf"^.*/{body}(?:/|(?:\.\w+)?$)", re.IGNORECASE)
+    if _CAPTURE_GROUP.search(given):
+        try:
+            pattern = re.compile(given)
+        except re.error as error:
+            raise UsageError(f"--camera '{given}' is not a valid regular expression: {error}.") from error
+        if pattern.groups:
+            return pattern
+    elif not re.search(r"[*\\]|\{\w*\}", given):
+        return None
+    raise UsageError(
+        f"--camera '{given}' looks like a pattern, but does not mark the camera's name once. "
+        "Put {camera} where the name stands, as in '{camera}_*'."
+    )
+
+
+def _clues(path: Path) -> tuple[Place, str | None, str]:
+    """A file's folders without dates, its channel, and the name that stands before its channel or time."""
+    place, folder_channel = _place(path.parent)
+    stem, label = path.stem, ""
+    if stamp := stamp_in_name(stem):
+        label = stem[: stamp.span[0]] if stamp.strength != "day" else ""
+        stem = f"{stem[: stamp.span[0]]}|{stem[stamp.span[1] :]}"
+    for pattern, spelling in _CHANNELS:
+        if match := pattern.search(stem):
+            place = () if _BENCHMARK_CROP.match(path.name) else place
+            return place, spelling.format(int(match[1])), _as_name(label[: match.start()])
+    return place, folder_channel, _as_name(label)
+
+
+def _as_name(label: str) -> str:
+    return "" if _GENERIC.fullmatch(label) and not _ADDRESS.match(label) else label.strip(PUNCTUATION)
+
+
+@lru_cache(maxsize=1024)
+def _place(folder: Path) -> tuple[Place, str | None]:
+    """The names of the folders that are not dates, and the channel if Dahua's layout gives one."""
+    channel = None
+    if match := _DAHUA_CHANNEL.search(folder.as_posix()):
+        folder, channel = Path(match.string[: match.start() + 1]), _CHANNELS[0][1].format(int(match[1]))
+    names = []
+    in_date = False
+    for part in _NESTED_DATE.sub(r"/\1-\2-\3", folder.as_posix()).split("/")[1:]:
+        name = _AXIS_RECORDING.sub("", without_dates(part))
+        # Two digits below a date carry it on, as in 2024-05-01/13.
+        in_date = not name or (in_date and bool(re.fullmatch(r"[0-5]\d", part)))
+        if not in_date and not _CARD_FOLDER.fullmatch(part):
+            names.append(name)
+    return tuple(names), channel
+
+
+def _distinct_names(cameras: set[tuple[str, Place]]) -> dict[tuple[str, Place], str]:
+    """Prefix a name that is found in several places with the folders in which those places differ."""
+    places_by_name: dict[str, list[Place]] = defaultdict(list)
+    for name, place in cameras:
+        places_by_name[name].append(place)
+    names = {}
+    for name, places in places_by_name.items():
+        first = _shared_length(places)
+        last = _shared_length([place[first:][::-1] for place in places])
+        for place in places:
+            names[name, place] = "-".join([*place[first : len(place) - last], name])
+    return names
+
+
+def _shared_length(places: list[Place]) -> int:
+    levels = list(zip(*places, strict=False))
+    return next((depth for depth, level in enumerate(levels) if len(set(level)) > 1), len(levels))

@@ -1,0 +1,212 @@
+"""Decide when each file starts, and say when that is a guess."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Literal
+from zoneinfo import ZoneInfo
+
+from roadsift.footage.files import kind_of, natural_order
+from roadsift.footage.stamps import Order, Stamp, stamp_in_path
+from roadsift.footage.times import instants, parse_time, zone_named
+
+__all__ = ["Clock", "ClockHints", "parse_time", "read_clocks", "zone_named"]
+
+Origin = Literal["given", "name", "metadata", "modified"]
+
+# Two signs of one start agree if they are this close.
+_AGREEMENT = timedelta(minutes=5)
+_DAY = timedelta(days=1)
+# Consecutive files of one recorder overlap by up to a few seconds.
+_SEAM = timedelta(seconds=10)
+_COPY_SUFFIX = re.compile(r"\(\d+\)$")
+
+
+@dataclass(frozen=True)
+class Clock:
+    start: datetime
+    """In UTC."""
+    zone: str
+    """The IANA name of the zone that the camera stands in."""
+    origin: Origin
+    guess: bool
+
+
+@dataclass(frozen=True)
+class ClockHints:
+    """What is known about one file."""
+
+    path: Path
+    camera: str
+    modified: datetime
+    """In UTC."""
+    duration: float = 0.0
+    """Seconds; 0 for a picture, or if unknown."""
+    recorded: datetime | None = None
+    """From the metadata; naive if that names no zone."""
+
+
+def read_clocks(files: Sequence[ClockHints], zone: ZoneInfo, start: datetime | None = None) -> list[Clock]:
+    """A clock for each file: from `start`, else its name, its metadata or its modification time.
+
+    Files of one camera settle each other's doubts, so pass all of them, indexed already or not.
+    """
+    by_camera: dict[str, list[ClockHints]] = defaultdict(list)
+    for file in dict.fromkeys(files):
+        by_camera[file.camera].append(file)
+    clocks: dict[ClockHints, Clock] = {}
+    for group in by_camera.values():
+        clocks |= (
+            _found_clocks(group, zone) if start is None else _run_on(group, zone, parse_time(start, zone))
+        )
+    return [clocks[file] for file in files]
+
+
+@dataclass(frozen=True)
+class _Reading:
+    """A file's start before any clock change is accounted for: `moment` may be a local time."""
+
+    file: ClockHints
+    moment: datetime
+    origin: Origin
+    guess: bool
+
+
+def _run_on(files: list[ClockHints], zone: ZoneInfo, start: datetime) -> dict[ClockHints, Clock]:
+    """Play one camera's videos one after another from `start`. Its pictures all get `start`."""
+    clocks = {}
+    next_video, pictures = start, 0
+    for file in sorted(files, key=lambda file: natural_order(file.path)):
+        if kind_of(file.path.name) == "picture":
+            clocks[file] = Clock(start, zone.key, "given", guess=pictures > 0)
+            pictures += 1
+        else:
+            clocks[file] = Clock(next_video, zone.key, "given", guess=next_video != start)
+            next_video += timedelta(seconds=file.duration or 1)
+    return clocks
+
+
+def _found_clocks(files: list[ClockHints], zone: ZoneInfo) -> dict[ClockHints, Clock]:
+    stamps = [stamp_in_path(file.path) for file in files]
+    # One 13-05-2024 shows how the same recorder means 01-05-2024.
+    orders = {order for stamp in stamps if stamp and len(stamp.readings) == 1 for order in stamp.readings}
+    clocks, repeated = {}, []
+    for file, stamp in zip(files, stamps, strict=True):
+        reading = _best_reading(file, stamp, orders, zone)
+        first, second = instants(reading.moment, zone)
+        if first < second:
+            repeated.append(reading)
+        else:
+            # A time in the skipped hour comes from a recorder that did not change its clock.
+            clocks[file] = Clock(first, zone.key, reading.origin, reading.guess or first != second)
+    return clocks | _unfold(repeated, clocks, zone)
+
+
+def _best_reading(file: ClockHints, stamp: Stamp | None, orders: set[Order], zone: ZoneInfo) -> _Reading:
+    recorded = _recorded(file)
+    modified = _Reading(file, _start_by_modification(file), "modified", guess=True)
+    named = stamp and _name_reading(file, stamp, orders, zone)
+    if stamp and named and stamp.strength != "day" and (stamp.strength == "firm" or not named.guess):
+        return named
+    if recorded:
+        # In a video's plain UTC tag, devices also write local time, the end, or the time of export.
+        plain = kind_of(file.path.name) != "picture" and recorded.utcoffset() == timedelta(0)
+        return _Reading(file, recorded, "metadata", guess=plain)
+    if stamp and named and stamp.strength == "day":
+        return modified if modified.moment.astimezone(zone).date() == named.moment.date() else named
+    return named or modified
+
+
+def _name_reading(file: ClockHints, stamp: Stamp, orders: set[Order], zone: ZoneInfo) -> _Reading | None:
+    """The likeliest reading of a stamp. None if it is too weak to be believed."""
+    witnesses = [_start_by_modification(file)]
+    if recorded := _recorded(file):
+        witnesses.extend(instants(recorded, zone))
+
+    def witnessed(moment: datetime, within: timedelta) -> bool:
+        return any(abs(one - other) <= within for one in instants(moment, zone) for other in witnesses)
+
+    def in_future(moment: datetime) -> bool:
+        return instants(moment, zone)[0] > file.modified + _DAY
+
+    moments = set(stamp.readings.values())
+    if len(moments) > 1:
+        by_sibling = {moment for order, moment in stamp.readings.items() if order in orders}
+        by_witness = {moment for moment in moments if witnessed(moment, _DAY)}
+        moments = next((found for found in (by_sibling, by_witness) if len(found) == 1), moments)
+    if len(moments) > 1:
+        usual: Order = "month first" if zone.key.startswith(("America/", "US/")) else "day first"
+        moment = min(moments, key=lambda moment: (in_future(moment), moment != stamp.readings[usual]))
+    else:
+        (moment,) = moments
+    if stamp.strength != "firm" and in_future(moment):
+        return None
+    sure = stamp.strength == "firm" or (stamp.strength == "rough" and witnessed(moment, _AGREEMENT))
+    return _Reading(file, moment, "name", guess=len(moments) > 1 or not sure)
+
+
+def _recorded(file: ClockHints) -> datetime | None:
+    """The metadata's time, unless it is what an unset clock writes: 1904, 1970, 1980 or 1 January 2000."""
+    recorded = file.recorded
+    return recorded if recorded and (2000, 1, 1) < recorded.timetuple()[:3] < (2100, 1, 1) else None
+
+
+def _start_by_modification(file: ClockHints) -> datetime:
+    return file.modified.astimezone(UTC) - timedelta(seconds=file.duration)
+
+
+def _unfold(
+    readings: list[_Reading], settled: dict[ClockHints, Clock], zone: ZoneInfo
+) -> dict[ClockHints, Clock]:
+    """Place one camera's files of the repeated hour in its first or its second pass."""
+    days = {reading.moment.date() for reading in readings}
+    taken = [
+        (file, c.start) for file, c in settled.items() if days and c.start.astimezone(zone).date() in days
+    ]
+    claims = {r.file: start for r in readings if (start := _witnessed_pass(r, zone))}
+    clocks = {}
+    doubtful = []
+    for reading in readings:
+        start = claims.get(reading.file)
+        rivals = [(file, other) for file, other in claims.items() if file is not reading.file]
+        if start and not _collides(reading.file, start, rivals):
+            clocks[reading.file] = Clock(start, zone.key, reading.origin, reading.guess)
+            taken.append((reading.file, start))
+        else:
+            doubtful.append(replace(reading, guess=True))
+
+    def likely_order(reading: _Reading) -> tuple[object, ...]:
+        path = reading.file.path
+        return bool(_COPY_SUFFIX.search(path.stem)), reading.file.modified, natural_order(path)
+
+    for reading in sorted(doubtful, key=likely_order):
+        first, second = instants(reading.moment, zone)
+        start = second if _collides(reading.file, first, taken) else first
+        clocks[reading.file] = Clock(start, zone.key, reading.origin, reading.guess)
+        taken.append((reading.file, start))
+    return clocks
+
+
+def _witnessed_pass(reading: _Reading, zone: ZoneInfo) -> datetime | None:
+    """The pass of the repeated hour that the file's modification time or metadata agrees with."""
+    witnesses = [_start_by_modification(reading.file)]
+    if (recorded := _recorded(reading.file)) and recorded.tzinfo:
+        witnesses.append(recorded)
+    passes = instants(reading.moment, zone)
+    return next((start for seen in witnesses for start in passes if abs(start - seen) <= _AGREEMENT), None)
+
+
+def _collides(file: ClockHints, start: datetime, taken: list[tuple[ClockHints, datetime]]) -> bool:
+    """Whether a video that started then would overlap another. Pictures take up no time."""
+    length = timedelta(seconds=file.duration)
+    for other, other_start in taken:
+        if "picture" in (kind_of(file.path.name), kind_of(other.path.name)):
+            continue
+        other_length = timedelta(seconds=other.duration)
+        overlap = min(start + length, other_start + other_length) - max(start, other_start)
+        if start == other_start or overlap > min(_SEAM, length / 2, other_length / 2):
+            return True
+    return False

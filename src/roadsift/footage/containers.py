@@ -1,0 +1,117 @@
+"""Open a local video file, and read what its header says."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import datetime, timedelta
+from pathlib import Path
+
+import av
+from av.container import InputContainer
+from av.format import Flags
+from av.stream import Disposition
+
+from roadsift.errors import UnreadableError
+
+MAX_SIDE = 8192
+MAX_PIXELS = MAX_SIDE * MAX_SIDE
+DECODER_OPTIONS = {"max_pixels": str(MAX_PIXELS)}
+
+# FFmpeg goes by content, not by name. Playlist formats are left out because they open other files.
+_FORMATS = (
+    "mov,matroska,avi,mpegts,mpeg,asf,flv,ogg,mxf,dhav,ifv,hxvs,h264,hevc,m4v,mpegvideo,mjpeg,jpeg_pipe"
+)
+_STILLS = Disposition.attached_pic | Disposition.timed_thumbnails
+_SAMPLE_PACKETS = 500
+
+
+@contextmanager
+def open_stream(path: Path) -> Iterator[tuple[InputContainer, av.VideoStream]]:
+    """The file and its largest video stream."""
+    if not path.is_file():
+        raise UnreadableError(f"{path} is not a file.")
+    try:
+        container = av.open(
+            f"file:{path.absolute()}",
+            options=DECODER_OPTIONS,
+            container_options={"format_whitelist": _FORMATS, "protocol_whitelist": "file"},
+            metadata_errors="replace",
+        )
+    except av.FFmpegError as error:
+        if isinstance(error, PermissionError):
+            raise UnreadableError(f"{path} cannot be read: {error.strerror}") from error
+        raise UnreadableError(
+            f"{path} is not a video that can be read: it is empty, unfinished, encrypted or in a "
+            "recorder's own format. Export it again as MP4."
+        ) from error
+    with container:
+        streams = [s for s in container.streams.video if s.codec_context and not s.disposition & _STILLS]
+        if not streams:
+            raise UnreadableError(f"{path} holds no video that can be decoded. Export it again as MP4.")
+        stream = max(streams, key=_area)
+        if _area(stream) > MAX_PIXELS:
+            raise UnreadableError(
+                f"{path} has frames of more than {MAX_SIDE}x{MAX_SIDE} pixels. Scale it down first."
+            )
+        yield container, stream
+
+
+def format_of(container: InputContainer) -> str:
+    """FFmpeg's name for the file's format: "mov" for MP4 too, "matroska" for WebM too."""
+    return container.format.name.split(",")[0]
+
+
+def has_timestamps(container: InputContainer) -> bool:
+    """False for bare streams, where FFmpeg makes timestamps up."""
+    bare = Flags.no_timestamps in Flags(container.format.flags)
+    return not bare and format_of(container) != "jpeg_pipe"
+
+
+def declared_duration(container: InputContainer, stream: av.VideoStream, origin: float) -> float:
+    """Seconds from the first frame, whose timestamp is `origin`, to the declared end; 0 if unknown."""
+    tick = float(stream.time_base or 0)
+    if format_of(container) == "avi" and stream.frames:
+        # FFmpeg shortens the duration of a truncated AVI, which would hide the loss.
+        return stream.frames * tick
+    if stream.duration:
+        start = origin if stream.start_time is None else stream.start_time * tick
+        return max(0.0, start + stream.duration * tick - origin)
+    length = (container.duration or 0) / av.time_base
+    with suppress(KeyError, ValueError):
+        # Matroska's own duration is that of its longest stream, which may be the sound.
+        hours, minutes, seconds = map(float, stream.metadata["DURATION"].split(":"))
+        length = min(length, hours * 3600 + minutes * 60 + seconds)
+    # Most writers count from timestamp zero and not from the first frame.
+    return max(0.0, length - origin if length > origin else length)
+
+
+def estimated_frames(path: Path) -> float:
+    """The number of frames: counted in a short file, and scaled up from its first part in a long one."""
+    count = 0
+    frames_per_byte = 0.0
+    with open_stream(path) as (container, stream), suppress(av.FFmpegError):
+        for packet in container.demux(stream):
+            # Key frames are far larger than the others, so only whole groups make a fair sample.
+            if packet.pos and (packet.is_keyframe or (count >= _SAMPLE_PACKETS and not frames_per_byte)):
+                frames_per_byte = count / packet.pos
+            if count >= _SAMPLE_PACKETS:
+                return frames_per_byte * container.size if container.size else 0
+            count += packet.size > 0
+    return count
+
+
+def recording_time(container: InputContainer, stream: av.VideoStream, origin: float) -> datetime | None:
+    """When the file says it was recorded; naive if it names no zone."""
+    if format_of(container) == "dhav":
+        # Dahua's timestamps are the recorder's wall clock.
+        return datetime(1970, 1, 1) + timedelta(seconds=origin)
+    tags = {key.lower(): value for key, value in (stream.metadata | container.metadata).items()}
+    # Apple's tag survives trimming and sharing, which rewrite the plain one.
+    for key in ("com.apple.quicktime.creationdate", "creation_time", "date"):
+        if ":" in (text := tags.get(key, "")):
+            with suppress(ValueError):
+                return datetime.fromisoformat(text.strip())
+    return None
+
+
+def _area(stream: av.VideoStream) -> int:
+    return stream.codec_context.width * stream.codec_context.height

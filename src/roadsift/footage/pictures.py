@@ -1,0 +1,130 @@
+"""Read still pictures as upright 8-bit RGB."""
+
+import io
+import struct
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+
+import numpy as np
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from pillow_heif import register_heif_opener
+
+from roadsift.errors import UnreadableError, UsageError
+
+register_heif_opener()
+
+MAX_PIXELS = 120_000_000
+
+# Pillow goes by content, not by name, and hands some other formats to outside programs.
+_FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP", "GIF", "PPM", "AVIF", "HEIF")
+_DECODING_ERRORS = (OSError, ValueError, SyntaxError, EOFError, RuntimeError, TypeError, struct.error)
+_END_OF_JPEG = b"\xff\xd9"
+_BACKGROUND = 128
+
+
+@dataclass(frozen=True)
+class Picture:
+    pixels: np.ndarray
+    """Upright uint8 RGB, (height, width, 3)."""
+    damage: str | None = None
+    """What is wrong with the file, phrased to follow its name."""
+
+
+def read_picture(path: Path) -> Picture:
+    """Read a picture file. A JPEG that is cut short gives the part that is there."""
+    with _opened(path) as image:
+        try:
+            return Picture(as_rgb(image))
+        except OSError:
+            if image.format not in ("JPEG", "MPO"):
+                raise
+        # Pillow's own switch for truncated files is global, and silent. An end marker does the same.
+        mended = Image.open(io.BytesIO(Path(path).read_bytes() + _END_OF_JPEG), formats=["JPEG"])
+        return Picture(as_rgb(mended), "is cut short: part of the picture is missing")
+
+
+def picture_time(path: Path) -> datetime | None:
+    """When a photo was taken, by its EXIF header; naive if that gives no offset."""
+    with suppress(UnreadableError), _opened(path) as image:
+        # PNG's own getexif decodes every pixel, in case the header comes last.
+        tags = Image.Image.getexif(image).get_ifd(ExifTags.IFD.Exif)
+        taken, offset = (
+            str(tags.get(tag, "")).strip("\0 ")
+            for tag in (ExifTags.Base.DateTimeOriginal, ExifTags.Base.OffsetTimeOriginal)
+        )
+        with suppress(ValueError):
+            return datetime.strptime(taken + offset, "%Y:%m:%d %H:%M:%S%z")
+        return datetime.strptime(taken, "%Y:%m:%d %H:%M:%S")
+    return None
+
+
+def as_rgb(image: Image.Image | np.ndarray) -> np.ndarray:
+    """A new upright uint8 RGB array from a Pillow image, or from a grey, RGB or RGBA array.
+
+    Floats run from 0 to 1. Wider values are taken as 8-bit if they fit, and else as 16-bit.
+    """
+    pixels = _pillow_pixels(image) if isinstance(image, Image.Image) else np.asarray(image)
+    if pixels.ndim == 2:
+        pixels = pixels[..., None]
+    if pixels.ndim != 3 or pixels.shape[2] > 4 or not pixels.size or pixels.dtype.kind not in "buif":
+        raise UsageError(
+            "A picture must be a Pillow image or an array of numbers shaped (height, width) or "
+            f"(height, width, 1 to 4), not {pixels.dtype} shaped {pixels.shape}."
+        )
+    pixels = _eight_bit(pixels)
+    if pixels.shape[2] in (2, 4):
+        alpha = pixels[..., -1:].astype(np.uint16)
+        pixels = ((pixels[..., :-1] * alpha + _BACKGROUND * (255 - alpha) + 127) // 255).astype(np.uint8)
+    return np.broadcast_to(pixels, (*pixels.shape[:2], 3)).copy()
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Image.Image]:
+    """Open a picture's header. What goes wrong with it, then or inside the block, is UnreadableError."""
+    if not Path(path).is_file():
+        raise UnreadableError(f"{path} is not a file.")
+    too_large = UnreadableError(
+        f"{path} has more than {MAX_PIXELS // 10**6} megapixels. Scale it down first."
+    )
+    try:
+        with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
+            image = Image.open(path, formats=_FORMATS)
+        with image:
+            if image.width * image.height > MAX_PIXELS:
+                raise too_large
+            yield image
+    except Image.DecompressionBombError as error:
+        raise too_large from error
+    except UnidentifiedImageError as error:
+        raise UnreadableError(f"{path} is not a picture that can be read. Save it as JPEG or PNG.") from error
+    except _DECODING_ERRORS as error:
+        raise UnreadableError(f"{path} cannot be read: {error}") from error
+
+
+def _pillow_pixels(image: Image.Image) -> np.ndarray:
+    image.load()
+    # A broken EXIF block is no reason to lose the picture.
+    with suppress(*_DECODING_ERRORS):
+        image = ImageOps.exif_transpose(image)
+    # Pillow's conversions clip deep pixels where they should scale them.
+    if image.mode.startswith(("I", "F")):
+        return np.asarray(image)
+    return np.asarray(image.convert("RGBA" if image.has_transparency_data else "RGB"))
+
+
+def _eight_bit(pixels: np.ndarray) -> np.ndarray:
+    if pixels.dtype == np.uint8:
+        return pixels
+    values = np.nan_to_num(pixels.astype(np.float32), copy=False, posinf=0)
+    peak = values.max()
+    if pixels.dtype.kind in "bf" and peak < 2:  # Not 1: resampling overshoots a little.
+        white = 1
+    elif peak > 255 * 2 or (pixels.dtype.kind == "u" and pixels.dtype.itemsize == 2):
+        white = 65535
+    else:
+        white = 255
+    return np.clip(np.rint(values * (255 / white)), 0, 255).astype(np.uint8)

@@ -1,0 +1,106 @@
+"""Read time zones and times as people type them."""
+
+import re
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta, timezone
+from difflib import get_close_matches
+from zoneinfo import ZoneInfo, available_timezones
+
+from roadsift.errors import UsageError
+
+_EXAMPLE = "2024-05-01 14:00"
+# 14.30 or 14-30-00 after a date, which the parsers would take for a fraction or an offset.
+_LOOSE_TIME = re.compile(r"(?<=\d)(?:,? |[T_])(\d\d?)([-.])(\d\d)(?:\2(\d\d))?(?![\d:])")
+
+
+def zone_named(name: str | None) -> ZoneInfo:
+    """The IANA zone of that name, in any letter case; this machine's zone for None."""
+    if name is None:
+        return _local_zone()
+    known = {zone.lower(): zone for zone in available_timezones() - {"localtime"}}
+    wanted = name.strip().lower().replace(" ", "_")
+    if wanted in known:
+        return ZoneInfo(known[wanted])
+    close = [zone for zone in sorted(known) if zone.endswith(f"/{wanted}")] or get_close_matches(
+        wanted, known
+    )
+    example = known[close[0]] if close and "/gmt" not in close[0] else "Europe/London"
+    raise UsageError(f"'{name}' is not a time zone. Give a name such as {example} or UTC.")
+
+
+def parse_time(text: str | datetime, zone: ZoneInfo) -> datetime:
+    """A typed time in UTC. Without an offset it is read in `zone`; a date alone is its midnight."""
+    moment = text if isinstance(text, datetime) else _parse(text)
+    if not 1900 <= moment.year <= 2200:
+        raise UsageError(f"'{text}' is in the year {moment.year}. Write it as in {_EXAMPLE}.")
+    if moment.tzinfo:
+        return moment.astimezone(UTC)
+    first, second = instants(moment, zone)
+    # Where clocks change at midnight, a date alone still means the start of that day.
+    if first == second or (
+        isinstance(text, str) and not re.search(r":|\d\s*[ap]m", text) and not moment.hour
+    ):
+        return first
+    if first > second:
+        raise UsageError(
+            f"'{text}' never happened in {zone.key}: the clocks went forward over it. "
+            f"Give another time, or add an offset as in {moment.replace(tzinfo=zone).isoformat()}."
+        )
+    spellings = " or ".join(instant.astimezone(zone).isoformat() for instant in (first, second))
+    raise UsageError(f"'{text}' happened twice in {zone.key}: the clocks went back. Write {spellings}.")
+
+
+def instants(moment: datetime, zone: ZoneInfo) -> tuple[datetime, datetime]:
+    """A time in UTC, by the offset before a clock change and by the one after it.
+
+    The two are equal except for a naive time in the repeated hour (in order) or the skipped hour (reversed).
+    """
+    if moment.tzinfo:
+        return moment.astimezone(UTC), moment.astimezone(UTC)
+    first, second = (moment.replace(tzinfo=zone, fold=fold).astimezone(UTC) for fold in (0, 1))
+    return first, second
+
+
+def _local_zone() -> ZoneInfo:
+    from tzlocal import get_localzone_name
+
+    try:
+        return ZoneInfo(get_localzone_name() or "UTC")
+    except (LookupError, ValueError) as error:
+        raise UsageError("This machine's time zone has no name. Give one with --timezone.") from error
+
+
+def _parse(text: str) -> datetime:
+    tidy = _LOOSE_TIME.sub(lambda match: f" {match[1]:0>2}:{match[3]}:{match[4] or '00'}", text.strip())
+    # dateutil reads GMT+2 the POSIX way, as two hours behind.
+    tidy = re.sub(r"\s*(?:UTC|GMT)\s*(?=[-+]\d)", "", tidy, flags=re.IGNORECASE)
+    tidy = re.sub(r"^(\d{8})_?(\d{6})$", r"\1T\2", tidy)
+    with suppress(ValueError):
+        return datetime.fromisoformat(tidy)
+
+    from dateutil.parser import parse
+
+    def offset_only(name: str | None, seconds: int | None) -> timezone | None:
+        if name and seconds is None:
+            raise UsageError(f"'{name}' in '{text}' is not one zone. Write an offset such as +02:00.")
+        return None if seconds is None else timezone(timedelta(seconds=seconds))
+
+    try:
+        # What the text leaves out is taken from the default, so two defaults show it up.
+        moment, refilled, swapped = (
+            parse(tidy, default=default, dayfirst=day_first, tzinfos=offset_only)
+            for default, day_first in (
+                (datetime(2000, 1, 1), False),
+                (datetime(2004, 3, 2), False),
+                (datetime(2000, 1, 1), not re.match(r"\D*\d{4}", tidy)),
+            )
+        )
+    except UsageError:
+        raise
+    except (ValueError, ArithmeticError) as error:
+        raise UsageError(f"'{text}' is not a time. Write it as in {_EXAMPLE}.") from error
+    if moment != refilled or str(moment.year) not in tidy:
+        raise UsageError(f"'{text}' needs a whole date with a four-digit year, as in {_EXAMPLE}.")
+    if moment != swapped:
+        raise UsageError(f"'{text}' could be {swapped.date()} or {moment.date()}. Write it year first.")
+    return moment

@@ -1,0 +1,104 @@
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from roadsift.errors import UsageError
+from roadsift.footage.cameras import camera_name, camera_names
+
+ROOT = Path("/my_data/gate")
+
+
+@pytest.mark.parametrize(
+    ("path", "camera"),
+    [
+        ("ch01_20240501130000.mp4", "ch01"),
+        ("CH1-2024-05-01.avi", "ch01"),
+        ("NVR_ch2_main_20240501130000_20240501140000.dav", "ch02"),
+        ("20240501130000_Channel 12.mp4", "ch12"),
+        ("cam3.mp4", "cam3"),
+        ("Camera 02 x.mp4", "cam2"),
+        ("D01_20240501130000.mp4", "D01"),
+        ("0002_c002_00030600_0.jpg", "c002"),
+        ("2024-05-01/001/dav/13/13.00.00-13.15.00[R][0@0][0].dav", "ch01"),
+        ("2024-05-01/13/porch/05.10.mp4", "porch"),
+        ("north 2024-05-01/a.mp4", "north"),
+        ("2024-05-01/2/a.mp4", "2"),
+        (
+            "20240501/13/20240501_130000_1A2B_ACCC8E123456/20240501_13/20240501_130000_3C4D.mkv",
+            "ACCC8E123456",
+        ),
+        ("Mayfair/a.mp4", "Mayfair"),
+    ],
+)
+def test_names(path, camera):
+    assert camera_name(ROOT / path) == camera
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        *("march3.mp4", "dashcam_01.mp4", "cam_01-05-2024.mp4", "C0001.MP4", "clip_20240501_130000.mp4"),
+        *(
+            "2024-05-01/a.mp4",
+            "20240501/13/a.mp4",
+            "2024/05/01/13/a.mp4",
+            "2024/5/1/a.mp4",
+            "2024-05/01/a.mp4",
+        ),
+        *("01.05.2024/a.mp4", "May 2024/a.mp4", "1 May 2024/a.mp4", "2024/May/01/a.mp4", "day2/a.mp4"),
+        *("2024-05-01_13-00-00/a.mp4", "DCIM/100MEDIA/a.mp4"),
+    ],
+)
+def test_the_folder_names_the_camera(path):
+    assert camera_name(ROOT / path) == "gate"
+
+
+@pytest.mark.parametrize(
+    "cameras",
+    [
+        {"2024-05-01/ch01_a.mp4": "ch01", "2024-05-02/CH1_a.mp4": "ch01", "2024-05-02/ch2_a.mp4": "ch02"},
+        {"export_20240501/ch01.mp4": "ch01", "export_20240502/ch01.mp4": "ch01"},
+        {"siteA/out/ch01_x.mp4": "siteA-ch01", "siteB/out/ch01_x.mp4": "siteB-ch01"},
+        {"siteA/north/a.mp4": "siteA-north", "siteB/north/a.mp4": "siteB-north", "siteB/east/a.mp4": "east"},
+        {"2024-05-01/north/a.mp4": "north", "2024-05-02/north/a.mp4": "north"},
+        {"Front Door - 2-9-2020, 11.21.12pm.mp4": "Front Door", "Yard.20240501_130000.mp4": "Yard"},
+        {"Yard_00_20240501130000.mp4": "Yard_00", "Yard_01_20240501130000.mp4": "Yard_01"},
+        {"in_cam1_20240501_130000.mp4": "in-cam1", "out_cam1_20240501_130000.mp4": "out-cam1"},
+        {"VID_20240501_130000.mp4": "gate", "IMG_20240501_130000.jpg": "gate"},
+        {"image_query/0001_c001_0_0.jpg": "c001", "image_test/0002_c001_0_0.jpg": "c001"},
+    ],
+)
+def test_files_seen_together(cameras):
+    assert camera_names([ROOT / path for path in cameras]) == list(cameras.values())
+
+
+@pytest.mark.parametrize(
+    ("pattern", "camera"),
+    [
+        ("Gate (north)", "Gate (north)"),
+        ("{camera}_*", "east"),
+        ("*_{camera}.mp4", "07"),
+        ("{camera}/*/*.mp4", "gate"),
+        ("my_data/{camera}", "gate"),
+        ("gate/**/{camera}_*", "east"),
+        ("[{camera}]/*", "a"),
+        (r"_(\d+)\.mp4", "07"),
+        (r"(gate)/.*/(?P<camera>[a-z]+)_", "east"),
+    ],
+)
+def test_given(pattern, camera):
+    assert camera_name(ROOT / "[a]/east_07.mp4", pattern) == camera
+
+
+@pytest.mark.parametrize("pattern", [" ", "site-{camera}", "east_*", "{cam}_x", "{camera}/{camera}", r"(\d+"])
+def test_bad_patterns(pattern):
+    with pytest.raises(UsageError, match="--camera"):
+        camera_name(ROOT / "east_07.mp4", pattern)
+
+
+@settings(derandomize=True, database=None, deadline=None)
+@given(st.lists(st.sampled_from([*"/-_. 0159é٣²", "ch", "cam", "2024", "05", "May", "20240501", "dav"])))
+def test_every_path_has_a_camera(pieces):
+    assert camera_name(Path("/" + "".join(pieces) + "x.mp4"))

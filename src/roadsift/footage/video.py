@@ -25,8 +25,8 @@ _PLAUSIBLE_FPS = 240
 _MAX_FPS = 1000
 # These have an index and a clock that is never reset, so a frame's time needs no earlier frame.
 _SEEKABLE = {"mov", "matroska"}
-# These state their length. For the others FFmpeg measures whatever is left of the file.
-_STATES_LENGTH = {"mov", "matroska", "avi", "flv"}
+# These state the picture's length. The others state the sound's, or FFmpeg measures what is left.
+_STATES_LENGTH = {"mov", "matroska", "avi"}
 # Seeking lands this many seconds early, so that repairs to the times have settled by the start.
 _RUN_UP = 1.0
 _HEAD_FRAMES = 8

@@ -1,0 +1,57 @@
+"""Measure the activation ranges from which the default models are quantised.
+
+    python scripts/fit_ranges.py DATA
+
+Reads the unlabelled clips and the training crops under DATA; docs/models.md credits them.
+"""
+
+import sys
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+
+from roadsift.footage.pictures import read_picture
+from roadsift.footage.video import Video
+from roadsift.inference.convert import to_graph
+from roadsift.inference.cpu import ranges_file
+from roadsift.inference.detector import input_size
+from roadsift.inference.pixels import resized
+from roadsift.inference.quantise import measure_ranges, weighted_layers
+from roadsift.models.choice import DEFAULT_MODELS
+from roadsift.models.networks import load_network
+from roadsift.models.weights import fetch
+from roadsift.progress import Progress
+
+DETR_FEED_FORWARD = 2048
+
+
+def main(data: Path) -> None:
+    scenes = []
+    for clip in sorted(data.glob("unlabelled/*.mp4")):
+        with Video(clip) as video:
+            scenes += [frame.rgb() for frame in islice(video.frames(), 0, 250, 55)]
+    files = sorted(data.glob("vehicle-types/train/*/*"))[::60] + sorted(data.glob("two-cameras/image_train/*"))[::15]
+    crops = [read_picture(file).pixels for file in files]
+    models = DEFAULT_MODELS
+    for role, model, pictures in [
+        ("detector", models.detector, scenes),
+        ("image", models.embedder, crops),
+        ("identity", models.identity, crops),
+    ]:
+        network = load_network(role, model, fetch(model, Progress()))
+        graph = to_graph(network)
+        linears = weighted_layers(graph, "MatMul")
+        if role == "image":
+            layers = linears
+        else:
+            # DETR's attention and its box head are small, and need their precision.
+            wide = {key: node for key, node in linears.items() if DETR_FEED_FORWARD in node.input_value(1).shape}
+            layers = weighted_layers(graph, "Convolution") | wide
+        inputs = (resized(p, *(network.facts["size"] or input_size(*p.shape[:2]))) for p in pictures)
+        ranges = measure_ranges(graph, layers, inputs)
+        np.savez_compressed(ranges_file(role, model), **{k: v.astype(np.float16) for k, v in ranges.items()})
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

@@ -1,0 +1,100 @@
+"""Join detections into passes, carrying each box through the frames between detector calls."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from roadsift.indexing.flow import carry
+from roadsift.indexing.passes import Pass, Sighting, stretch
+from roadsift.indexing.spans import Sample, Span
+from roadsift.indexing.views import qualities
+from roadsift.tracks.boxes import best_pairs, clipped, covered, edges_touched, iou
+
+_SURE = 0.7
+"""A detection this sure may start a pass. A less sure one can only carry one on."""
+_MATCH, _UNSURE_MATCH, _PARKED_MATCH = 0.3, 0.45, 0.5
+_WITHIN = 0.65
+
+
+def follow(spans: Iterable[Span]) -> Iterator[Pass]:
+    """Each thing that was followed, once it has gone."""
+    live: list[Pass] = []
+    earlier: list[Sample] = []
+    for span in spans:
+        if span.after_cut or span.after_gap:
+            yield from (one for one in live if span.after_cut or not one.is_parked)
+            live, earlier = [one for one in live if span.after_gap and one.is_parked], []
+        live += _Step(live, span, earlier).run()
+        now, earlier = span.samples[-1].time, span.samples
+        yield from (one for one in live if one.is_gone(now))
+        live = [one for one in live if not one.is_gone(now)]
+    yield from live
+
+
+class _Step:
+    """Move the live passes on to the end of one span."""
+
+    def __init__(self, live: list[Pass], span: Span, earlier: list[Sample]) -> None:
+        self.live, self.span, self.earlier = live, span, earlier
+        self.now = span.samples[-1]
+        self.size = span.picture.shape[1::-1]
+        self.boxes, self.strength = span.detections.boxes, span.detections.strength
+        self.moving = [one for one in live if earlier and not one.is_hidden]
+
+    def run(self) -> list[Pass]:
+        """Returns the passes that begin in the span."""
+        samples = self.earlier[-1:] + self.span.samples
+        forward, held = carry([p.box for p in self.moving], [p.speed for p in self.moving], samples, self.size)
+        for one, path, holds in zip(self.moving, forward, held, strict=True):
+            one.coast(stretch(samples[1:], path[1:], holds[1:]))
+        matches = self._match()
+
+        new = [j for j in np.flatnonzero(self.strength >= _SURE) if j not in matches.values()]
+        history = self.earlier + self.span.samples
+        backward, held = carry(self.boxes[new], np.zeros((len(new), 2)), history[::-1], self.size)
+        # Flow that fails forwards, as when a vehicle has only half entered, often holds backwards.
+        lost = [i for i, one in enumerate(self.moving) if one not in matches]
+        meeting = self._meeting(forward[lost, None], backward[None, :, len(samples) - 1 :: -1])
+        matches |= {self.moving[lost[a]]: new[b] for a, b in best_pairs(meeting * (meeting >= _MATCH))}
+
+        sightings = self._sightings()
+        for one in self.live:
+            if one in matches:
+                one.confirm(sightings[matches[one]], self.now)
+            else:
+                one.miss(self.now)
+        taken = self.boxes[list(matches.values())]
+        return [
+            Pass(sightings[j], self.now, stretch(history, path[::-1], holds[::-1]))
+            for j, path, holds in zip(new, backward, held, strict=True)
+            if iou(self.boxes[j], taken).max(initial=0) < _MATCH
+        ]
+
+    def _match(self) -> dict[Pass, int]:
+        """Pair passes with detections, each at the place flow gives or, if it is parked, where it stood."""
+        moved, stood = np.zeros((2, len(self.live), len(self.boxes)))
+        for i, one in enumerate(self.live):
+            if one in self.moving:
+                moved[i] = iou(clipped(one.box, *self.size), self.boxes)
+            if one.is_parked and one.is_still_there(self.now):
+                stood[i] = iou(one.known_box, self.boxes)
+        moved *= moved >= np.where(self.strength >= _SURE, _MATCH, _UNSURE_MATCH)
+        stood *= stood >= _PARKED_MATCH
+        # In a tie, a detection goes to the pass that is better established and was seen more lately.
+        standing = np.array([0.9 ** min(p.misses, 4) * min(len(p.kinds), 4) ** 0.3 for p in self.live])
+        pairs = best_pairs(np.maximum(moved, stood) * standing[:, None] * (1 + self.strength))
+        for i, j in pairs:
+            if stood[i, j] > moved[i, j]:
+                self.live[i].stay(self.now)
+        return {self.live[i]: j for i, j in pairs}
+
+    def _meeting(self, forward: np.ndarray, backward: np.ndarray) -> np.ndarray:
+        """How well paths agree. One that began cut off by the picture's edge need only lie within the other."""
+        entering = covered(forward, backward).mean(-1) * (edges_touched(forward[..., 0, :], *self.size) > 0)
+        leaving = covered(backward, forward).mean(-1) * (edges_touched(backward[..., -1, :], *self.size) > 0)
+        return np.maximum(iou(forward, backward).max(-1), _MATCH / _WITHIN * np.maximum(entering, leaving))
+
+    def _sightings(self) -> list[Sighting]:
+        found = self.span.detections
+        views = qualities(self.boxes, (self.strength + found.vehicle) / 2, *self.size)
+        return [Sighting(*each, self.span.picture) for each in zip(self.boxes, found.kinds, views, strict=True)]

@@ -1,0 +1,22 @@
+"""Recognise pictures that carry no colour."""
+
+import cv2
+import numpy as np
+
+_FLAT = 1.6
+"""Levels of chroma that compression alone accounts for."""
+
+
+def is_colourless(crop: np.ndarray, scene: np.ndarray) -> bool:
+    """Whether a view is infrared or grey. A grey car in a coloured scene is not; a logo does not count."""
+    return _chroma(crop, 0.99) <= _FLAT and _chroma(scene, 0.95) <= _FLAT
+
+
+def _chroma(picture: np.ndarray, quantile: float) -> float:
+    """The colour that is left once a tint, which only follows brightness, is taken away."""
+    sample = cv2.resize(picture, (32, 32), interpolation=cv2.INTER_NEAREST)
+    values = cv2.cvtColor(sample, cv2.COLOR_RGB2YCrCb).reshape(-1, 3).astype(np.float32)
+    values -= values.mean(0)
+    brightness, chroma = values[:, :1], values[:, 1:]
+    tint = brightness @ (brightness.T @ chroma) / max((brightness**2).sum(), 1)
+    return float(np.sort(np.abs(chroma - tint).max(1))[int(quantile * len(values))])

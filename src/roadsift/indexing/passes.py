@@ -1,0 +1,159 @@
+"""One thing while it is being followed."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from roadsift.indexing.change import likeness
+from roadsift.indexing.spans import Sample
+from roadsift.indexing.views import BestViews
+from roadsift.tracks.boxes import centres, clipped, covered, sizes
+from roadsift.tracks.path import KeyFrames
+
+_MOST_MISSES = 5
+_LONGEST_HIDING = 120.0
+"""Seconds for which a parked vehicle may be hidden."""
+_PARKED_AFTER = 1.0
+_SHIFT = 0.15
+"""A thing stands still while its centre stays within this share of its size."""
+_UNCHANGED = 0.85
+_IN_VIEW = 0.35
+_REACH = 0.45
+"""Seconds by which flow extends a pass before its first detection and after its last."""
+_DETECTOR_SAY = 0.7
+"""Where flow has held, a sure detection moves the box this share of the way to its own."""
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """One detection."""
+
+    box: np.ndarray
+    kinds: np.ndarray
+    quality: float
+    picture: np.ndarray
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """Boxes that flow gave."""
+
+    rows: np.ndarray
+    """As in KeyFrames."""
+    held: np.ndarray
+    """Whether the pixels bore each row out."""
+
+
+NO_STRETCH = Stretch(np.empty((0, 6)), np.empty(0, bool))
+
+
+def stretch(samples: Sequence[Sample], boxes: np.ndarray, held: np.ndarray) -> Stretch:
+    return Stretch(np.hstack([[(sample.number, sample.time) for sample in samples], boxes]), held)
+
+
+class Pass:
+    def __init__(self, first: Sighting, sample: Sample, approach: Stretch) -> None:
+        """Begin at a sighting. `approach` is what flow gave, backwards from it, in the order of time."""
+        self._size = first.picture.shape[1::-1]
+        self.views = BestViews()
+        self.kinds: list[np.ndarray] = []
+        self.speed = _speed(approach.rows[-3:])
+        self._rows: list[np.ndarray] = []
+        self._rest, self._resting_since = first.box, sample.time
+        self._settle(self._reach(approach.rows[::-1], approach.held[::-1], sample.time)[::-1], sample)
+        self._note(first, sample)
+
+    @property
+    def box(self) -> np.ndarray:
+        return self._latest[2:]
+
+    @property
+    def known_box(self) -> np.ndarray:
+        """Where it was last seen."""
+        return self._rows[-1][-1, 2:]
+
+    @property
+    def is_parked(self) -> bool:
+        return self._seen_at - self._resting_since >= _PARKED_AFTER
+
+    @property
+    def is_hidden(self) -> bool:
+        """Whether it is parked and unseen, so that the flow in its box is that of what hides it."""
+        return self.is_parked and self.misses > 1
+
+    def is_gone(self, now: float) -> bool:
+        if self.is_parked:
+            return self.misses > _MOST_MISSES and now - self._seen_at > _LONGEST_HIDING
+        return self.misses > _MOST_MISSES or (self.misses > 0 and not self._in_view(self.box))
+
+    def is_still_there(self, sample: Sample) -> bool:
+        """Whether the pixels where it was last seen are as they were."""
+        return likeness(self._patch, self._patch_of(sample)) >= _UNCHANGED
+
+    def coast(self, moved: Stretch) -> None:
+        self.speed = _speed(np.vstack([self._latest, moved.rows])[-4:])
+        before = self._coasted
+        self._coasted = Stretch(np.vstack([before.rows, moved.rows]), np.hstack([before.held, moved.held]))
+
+    def stay(self, sample: Sample) -> None:
+        """It has not moved, whatever flow said."""
+        self.speed = np.zeros(2)
+        self._coasted = stretch([sample], self.known_box[None], np.ones(1, bool))
+
+    def confirm(self, sighting: Sighting, sample: Sample) -> None:
+        """Correct the box by a detection, and spread the correction over the frames since the last one."""
+        rows, last = self._coasted.rows, self._rows[-1][-1]
+        rows[:, 2:] = clipped(rows[:, 2:], *self._size)
+        say = max(_DETECTOR_SAY * min(sighting.kinds.sum(), 1), 1 / (len(self.kinds) + 1))
+        correction = (sighting.box - rows[-1, 2:]) * (say if self._coasted.held.all() else 1)
+        rows[:, 2:] += ((rows[:, :1] - last[0]) / (rows[-1, 0] - last[0])) * correction
+        if np.abs(centres(rows[-1, 2:]) - centres(self._rest)).max() > _SHIFT * sizes(self._rest).mean():
+            self._rest, self._resting_since = rows[-1, 2:], sample.time
+        self._settle(rows, sample)
+        self._note(sighting, sample)
+
+    def miss(self, sample: Sample) -> None:
+        if self.is_parked and self.is_still_there(sample):
+            self.stay(sample)
+            self._settle(self._coasted.rows, sample)
+            return
+        self.misses += 1
+        if self.is_hidden:
+            self._coasted = NO_STRETCH
+
+    def path(self) -> KeyFrames:
+        rows = np.vstack([*self._rows, self._reach(self._coasted.rows, self._coasted.held, self._seen_at)])
+        rows[:, 2:] = clipped(rows[:, 2:], *self._size)
+        return KeyFrames(rows).simplified()
+
+    @property
+    def _latest(self) -> np.ndarray:
+        return (self._coasted.rows if len(self._coasted.rows) else self._rows[-1])[-1]
+
+    def _settle(self, rows: np.ndarray, sample: Sample) -> None:
+        self._rows.append(rows)
+        self._coasted, self._seen_at, self.misses = NO_STRETCH, sample.time, 0
+
+    def _note(self, sighting: Sighting, sample: Sample) -> None:
+        self._patch = self._patch_of(sample)
+        self.kinds.append(sighting.kinds)
+        self.views.offer(sighting.quality, sample.time, sighting.box, sighting.picture)
+
+    def _reach(self, rows: np.ndarray, held: np.ndarray, detected_at: float) -> np.ndarray:
+        """The rows, leading away from a detection, for as long as they can be believed."""
+        believed = held & self._in_view(rows[:, 2:]) & (np.abs(rows[:, 1] - detected_at) <= _REACH)
+        return rows[: np.cumprod(believed).sum()]
+
+    def _in_view(self, boxes: np.ndarray) -> np.ndarray:
+        return covered(boxes, np.array([0, 0, *self._size])) >= _IN_VIEW
+
+    def _patch_of(self, sample: Sample) -> np.ndarray:
+        box = self.known_box * np.tile(np.divide(sample.grey.shape[::-1], self._size), 2)
+        pixels = cv2.getRectSubPix(sample.grey, sizes(box).clip(1).astype(int).tolist(), centres(box).tolist())
+        return cv2.resize(pixels, (16, 16), interpolation=cv2.INTER_AREA)
+
+
+def _speed(rows: np.ndarray) -> np.ndarray:
+    return (centres(rows[-1, 2:]) - centres(rows[0, 2:])) / max(rows[-1, 1] - rows[0, 1], 1e-6)

@@ -1,0 +1,1 @@
+"""Run a model fast: OpenVINO on a CPU, PyTorch on CUDA."""

@@ -1,0 +1,80 @@
+"""Run a network with OpenVINO, from a cache that is filled on first use."""
+
+import hashlib
+import json
+import os
+import shutil
+import threading
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from filelock import FileLock
+from platformdirs import user_cache_path
+
+from roadsift.inference._runtime import CPU_OPTIONS, core, ov
+from roadsift.inference.runner import Outputs, Role
+from roadsift.models.choice import ModelRef
+from roadsift.progress import Progress
+
+# Raise it when a network or its conversion changes.
+_CONVERSION = 1
+
+
+class CpuRunner:
+    def __init__(self, role: Role, model: ModelRef, progress: Progress) -> None:
+        folder = converted(role, model, progress)
+        self.facts = read_facts(folder)
+        # Mapped, not read: most of the text model is a table of which a sentence needs a few rows.
+        self._blob = np.memmap(folder / "model.blob", np.uint8, mode="c")
+        self._model = core.import_model(ov.Tensor(self._blob, shared_memory=True), "CPU", CPU_OPTIONS)
+        self._pool = _pool(self._model.get_property("OPTIMAL_NUMBER_OF_INFER_REQUESTS"))
+        self._own = threading.local()
+
+    def submit(self, item: np.ndarray) -> Future[Outputs]:
+        return self._pool.submit(self._infer, item)
+
+    def _infer(self, item: np.ndarray) -> Outputs:
+        if not hasattr(self._own, "request"):
+            self._own.request = self._model.create_infer_request()
+        return tuple(output[0] for output in self._own.request.infer(item[None]).to_tuple())
+
+
+def read_facts(folder: Path) -> dict[str, Any]:
+    return json.loads((folder / "facts.json").read_bytes())
+
+
+def ranges_file(role: str, model: ModelRef) -> Path:
+    """Where a model's activation ranges are, if it has any. Without them it runs in floating point."""
+    return Path(__file__).with_name("fitted") / f"{role}-{model.revision[:12]}.npz"
+
+
+@cache
+def _pool(workers: int) -> ThreadPoolExecutor:
+    """Networks share their workers, or together they would run more requests than there are cores."""
+    return ThreadPoolExecutor(workers, thread_name_prefix="infer")
+
+
+def converted(role: Role, model: ModelRef, progress: Progress) -> Path:
+    """The cache folder of a model compiled for this processor."""
+    ranges = ranges_file(role, model)
+    processor = [core.get_property("CPU", name) for name in ("FULL_DEVICE_NAME", "OPTIMIZATION_CAPABILITIES")]
+    key = hashlib.sha256(repr((_CONVERSION, model.revision, ov.__version__, processor)).encode())
+    key.update(ranges.read_bytes() if ranges.exists() else b"")
+    root = Path(os.environ.get("ROADSIFT_CACHE") or user_cache_path("roadsift"))
+    folder = root / f"{Path(model.name).name}-{role}-{key.hexdigest()[:12]}"
+    if folder.exists():
+        return folder
+    root.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{folder}.lock"):
+        if not folder.exists():
+            from roadsift.inference.convert import convert
+
+            unfinished = Path(f"{folder}.part")
+            shutil.rmtree(unfinished, ignore_errors=True)
+            unfinished.mkdir()
+            convert(role, model, dict(np.load(ranges)) if ranges.exists() else {}, unfinished, progress)
+            unfinished.rename(folder)
+    return folder

@@ -1,0 +1,41 @@
+"""A library's models on one device, each loaded when it is first needed."""
+
+from functools import cached_property
+
+from roadsift.inference.attributes import Head, load_heads
+from roadsift.inference.detections import Spotter
+from roadsift.inference.detector import Detector
+from roadsift.inference.embedder import Embedder
+from roadsift.inference.runner import Role, Runner, load_runner
+from roadsift.inference.text import TextEncoder
+from roadsift.models.choice import ModelRef, Models
+from roadsift.progress import Progress
+
+
+class Engine:
+    def __init__(self, models: Models, device: str, progress: Progress) -> None:
+        self.models, self._device, self._progress = models, device, progress
+
+    @cached_property
+    def spotter(self) -> Spotter:
+        return Spotter(Detector(self._runner("detector", self.models.detector)))
+
+    @cached_property
+    def embedder(self) -> Embedder:
+        return Embedder(self._runner("image", self.models.embedder), self._runner("identity", self.models.identity))
+
+    @cached_property
+    def text(self) -> TextEncoder:
+        return TextEncoder(self.models.embedder, self._progress)
+
+    @cached_property
+    def heads(self) -> dict[str, Head]:
+        return load_heads(self.text, self.models.embedder)
+
+    def load(self, detector: bool = True) -> None:
+        """Load what indexing needs now, so that a first download does not count against its rate."""
+        for part in ("spotter",) * detector + ("embedder", "heads"):
+            getattr(self, part)
+
+    def _runner(self, role: Role, model: ModelRef) -> Runner:
+        return load_runner(role, model, self._device, self._progress)

@@ -1,0 +1,106 @@
+"""Turn a float OpenVINO graph into INT8 from stored activation ranges.
+
+Ranges are measured once, on real pictures, and shipped. So every machine builds the same model, and needs no
+pictures to do it.
+"""
+
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+
+from roadsift.inference._runtime import EXACT, core, ops, ov
+
+Ranges = Mapping[str, np.ndarray]
+"""By layer key: the lowest and highest value of each input channel, (2, channels)."""
+
+SMOOTHING = 0.5
+"""The share of a linear layer's outliers that moves from its input into its weights (SmoothQuant)."""
+
+
+def weighted_layers(model: ov.Model, kind: str) -> dict[str, ov.Node]:
+    """Find the "Convolution" or "MatMul" layers, keyed by their weights, as names change between versions."""
+    layers = {}
+    for node in model.get_ordered_ops():
+        if node.get_type_name() == kind and _source(node, 1).get_type_name() == "Constant":
+            weights = _source(node, 1).data
+            layers[f"{weights.size}:{np.abs(weights).sum(dtype=np.float64):.7e}"] = node
+    return layers
+
+
+def measure_ranges(model: ov.Model, layers: Mapping[str, ov.Node], inputs: Iterable[np.ndarray]) -> Ranges:
+    """Average each input's extremes, which clips the rarest values instead of spending levels on them."""
+    extremes = []
+    for node in layers.values():
+        value = node.input_value(0)
+        rank = len(value.get_partial_shape())
+        channel = 1 if node.get_type_name() == "Convolution" else rank - 1
+        axes = [axis for axis in range(rank) if axis != channel]
+        extremes += [ops.reduce_min(value, axes), ops.reduce_max(value, axes)]
+    probe = ov.Model(extremes, model.get_parameters())
+    compiled = core.compile_model(probe, "CPU", EXACT)
+    seen = [compiled(item[None]).to_tuple() for item in inputs]
+    ranges = {}
+    for i, (key, node) in enumerate(layers.items()):
+        low, high = (np.array([outputs[2 * i + end] for outputs in seen]) for end in (0, 1))
+        if node.get_type_name() == "Convolution":
+            low, high = low.min(1, keepdims=True), high.max(1, keepdims=True)
+        ranges[key] = np.array([np.quantile(low, 0.1, axis=0), np.quantile(high, 0.9, axis=0)], np.float32)
+    return ranges
+
+
+def quantise(model: ov.Model, ranges: Ranges) -> ov.Model:
+    """Return a copy in which each layer that has a range runs in INT8."""
+    model = model.clone()
+    for key, node in weighted_layers(model, "Convolution").items():
+        if key in ranges:
+            _quantise_convolution(node, ranges[key].astype(np.float32))
+    sharing_input: dict[ov.Output, list[ov.Node]] = {}
+    input_range = {}
+    for key, node in weighted_layers(model, "MatMul").items():
+        if key in ranges:
+            sharing_input.setdefault(node.input_value(0), []).append(node)
+            input_range[node.input_value(0)] = ranges[key].astype(np.float32)
+    for value, nodes in sharing_input.items():
+        _quantise_linears(value, nodes, input_range[value])
+    model.validate_nodes_and_infer_types()
+    return model
+
+
+def _quantise_convolution(node: ov.Node, extremes: np.ndarray) -> None:
+    if _source(node, 0).get_type_name() != "FakeQuantize":
+        value = node.input_value(0)
+        readers = value.get_target_inputs()
+        levels = _to_levels(value, extremes[0].min(), extremes[1].max())
+        # The skip connection reads the 8-bit copy too, so that no float copy has to be written.
+        for reader in readers:
+            reader.replace_source_output(levels)
+    _set_weights(node, _source(node, 1).data)
+
+
+def _quantise_linears(value: ov.Output, nodes: list[ov.Node], extremes: np.ndarray) -> None:
+    weights = [_source(node, 1).data for node in nodes]  # (out, in): the layers are made with transpose_b
+    input_size = np.abs(extremes).max(0).clip(1e-4)
+    weight_size = np.abs(np.vstack(weights)).max(0).clip(1e-4)
+    scale = (input_size**SMOOTHING / weight_size ** (1 - SMOOTHING)).astype(np.float32)
+    smoothed = ops.multiply(value, 1 / scale).output(0)
+    levels = _to_levels(smoothed, (extremes[0] / scale).min(), (extremes[1] / scale).max())
+    for node, matrix in zip(nodes, weights, strict=True):
+        node.input(0).replace_source_output(levels)
+        _set_weights(node, matrix * scale)
+
+
+def _to_levels(value: ov.Output, low: float, high: float) -> ov.Output:
+    step = (max(high, 0) - min(low, 0)) / 255
+    low = step * round(min(low, 0) / step)  # zero must be one of the levels
+    ends = [np.float32(low), np.float32(low + 255 * step)]
+    return ops.fake_quantize(value, *ends, *ends, 256).output(0)
+
+
+def _set_weights(node: ov.Node, weights: np.ndarray) -> None:
+    step = np.abs(weights).max(axis=tuple(range(1, weights.ndim)), keepdims=True).clip(1e-12) / 127
+    whole = ops.constant(np.rint(weights / step).astype(np.int8))
+    node.input(1).replace_source_output(ops.multiply(ops.convert(whole, "f32"), step).output(0))
+
+
+def _source(node: ov.Node, port: int) -> ov.Node:
+    return node.input_value(port).get_node()

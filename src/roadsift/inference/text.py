@@ -1,0 +1,69 @@
+"""Embed sentences. This is quick enough on a CPU that it always runs there."""
+
+import hashlib
+import uuid
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+from tokenizers import Tokenizer
+
+from roadsift.errors import UsageError
+from roadsift.inference.cpu import CpuRunner, converted, read_facts
+from roadsift.inference.embedder import unit
+from roadsift.models.choice import ModelRef
+from roadsift.progress import Progress
+
+_TEMPLATES = ("a photo of {}.", "a cctv image of {} seen from above.")
+
+
+class TextEncoder:
+    def __init__(self, model: ModelRef, progress: Progress) -> None:
+        self._model, self._progress = model, progress
+        self._folder = converted("text", model, progress)
+        self._facts = read_facts(self._folder)
+        self.scale: float = self._facts["scale"]
+        """What the model multiplies a cosine by to get a logit."""
+
+    def embed(self, phrases: Sequence[str]) -> np.ndarray:
+        """A unit vector for each phrase, such as "a red bus", as the caption of a picture."""
+        captions = [self._tokens(template, phrase) for phrase in phrases for template in _TEMPLATES]
+        results = [self._runner.submit(caption) for caption in captions]
+        vectors = unit(np.array([result.result()[0] for result in results]))
+        return unit(vectors.reshape(len(phrases), len(_TEMPLATES), -1).mean(1))
+
+    def embed_fixed(self, phrases: Sequence[str]) -> np.ndarray:
+        """The same for a list that never changes, computed once and kept beside the model."""
+        key = hashlib.sha256(repr((_TEMPLATES, list(phrases))).encode()).hexdigest()[:12]
+        path = self._folder / f"phrases-{key}.npy"
+        if not path.exists():
+            parts = []
+            with self._progress.task("Learning the vocabulary (once)", len(phrases), "steps") as advance:
+                for first in range(0, len(phrases), 8):
+                    parts.append(self.embed(phrases[first : first + 8]))
+                    advance(len(parts[-1]))
+            unfinished = path.with_name(f"{uuid.uuid4().hex}.npy")
+            np.save(unfinished, np.vstack(parts))
+            unfinished.replace(path)
+        return np.load(path)
+
+    @cached_property
+    def _runner(self) -> CpuRunner:
+        return CpuRunner("text", self._model, self._progress)
+
+    @cached_property
+    def _tokenizer(self) -> Tokenizer:
+        tokenizer = Tokenizer.from_file(str(self._folder / "tokenizer.json"))
+        tokenizer.no_padding()
+        tokenizer.no_truncation()
+        tokenizer.encode_special_tokens = True  # so that "<eos>" in a sentence is only text
+        return tokenizer
+
+    def _tokens(self, template: str, phrase: str) -> np.ndarray:
+        tokens, length = self._tokenizer.encode(template.format(phrase.lower())).ids, self._facts["length"]
+        if len(tokens) > length:
+            raise UsageError(
+                f"The sentence that starts '{phrase[:30]}' is longer than the model can read. "
+                "Shorten it, or give it as several sentences."
+            )
+        return np.array(tokens + [self._facts["pad"]] * (length - len(tokens)), np.int64)

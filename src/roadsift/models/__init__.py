@@ -1,0 +1,1 @@
+"""Which models roadsift uses, where their weights come from, and their PyTorch networks."""

@@ -1,0 +1,151 @@
+"""The four networks of indexing and search, each from raw input to usable output.
+
+Pictures come in as uint8 RGB, (batch, height, width, 3), so that normalisation travels with the weights.
+"""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import timm
+import torch
+import transformers
+from torch import Tensor, nn
+
+from roadsift.errors import UsageError
+from roadsift.models.choice import DEFAULT_MODELS, ModelRef
+
+transformers.logging.set_verbosity_error()
+transformers.logging.disable_progress_bar()
+
+_SOFTMAX_DETECTORS = {"detr", "yolos", "table-transformer"}
+
+
+class Network(nn.Module):
+    facts: dict[str, Any]
+    """What a caller must know to use the outputs. Plain JSON, so that reading it needs no torch."""
+    example: Tensor
+    any_size = False
+    """Whether height and width may be any multiples of 32."""
+
+
+class _Normalise(nn.Module):
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, mean: Sequence[float], std: Sequence[float]) -> None:
+        super().__init__()
+        self.register_buffer("mean", 255 * torch.tensor(mean).view(1, 3, 1, 1))
+        self.register_buffer("std", 255 * torch.tensor(std).view(1, 3, 1, 1))
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        return (pixels.permute(0, 3, 1, 2).to(self.mean.dtype) - self.mean) / self.std
+
+
+class DetectorNetwork(Network):
+    """Any transformers detector. Gives class scores (queries, classes) and centre-size boxes from 0 to 1."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__()
+        self.model = transformers.AutoModelForObjectDetection.from_pretrained(folder, dtype=torch.float32)
+        config, (self.normalise, size) = self.model.config, _preprocessing(folder)
+        self.softmax = config.model_type in _SOFTMAX_DETECTORS
+        self.any_size = config.model_type == "detr"
+        fixed = [size["height"], size["width"]] if "height" in size else [512, 640]
+        self.example = _blank(*fixed)
+        labels = [config.id2label.get(number, "") for number in range(max(config.id2label) + 1)]
+        self.facts = {"labels": labels, "size": None if self.any_size else fixed}
+
+    def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
+        found = self.model(pixel_values=self.normalise(pixels))
+        logits = found.logits.float()
+        return logits.softmax(-1)[..., :-1] if self.softmax else logits.sigmoid(), found.pred_boxes
+
+
+class ImageNetwork(Network):
+    """The picture half of a CLIP or SigLIP model."""
+
+    # Vehicle crops are small. The default model tells them apart as well at this size as at its own 224.
+    DEFAULT_SIDE = 176
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__()
+        both = transformers.AutoModel.from_pretrained(folder, dtype=torch.float32)
+        self.tower, self.projection = both.vision_model, getattr(both, "visual_projection", nn.Identity())
+        self.normalise, _ = _preprocessing(folder)
+        config = both.config.vision_config
+        side = self.DEFAULT_SIDE if folder.name == DEFAULT_MODELS.embedder.revision else config.image_size
+        self.resized = side != config.image_size
+        self.example = _blank(side, side)
+        self.facts = {"size": [side, side]}
+
+    def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
+        seen = self.tower(pixel_values=self.normalise(pixels), interpolate_pos_encoding=self.resized)
+        return (self.projection(seen.pooler_output),)
+
+
+class TextNetwork(Network):
+    """The sentence half of a CLIP or SigLIP model, for token numbers padded to full length."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__()
+        both = transformers.AutoModel.from_pretrained(folder, dtype=torch.float32)
+        self.tower, self.projection = both.text_model, getattr(both, "text_projection", nn.Identity())
+        tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+        self.tokenizer = tokenizer.backend_tokenizer
+        length = both.config.text_config.max_position_embeddings
+        self.example = torch.zeros(1, length, dtype=torch.int64)
+        self.facts = {"length": length, "pad": tokenizer.pad_token_id, "scale": both.logit_scale.exp().item()}
+
+    def forward(self, tokens: Tensor) -> tuple[Tensor, ...]:
+        return (self.projection(self.tower(input_ids=tokens).pooler_output),)
+
+
+class IdentityNetwork(Network):
+    """The middle stages of a timm ResNet, which still see paint and texture, GeM-pooled.
+
+    The finer stage is pooled over the upper and the lower half apart: roof or rider, and body.
+    """
+
+    SIDE = 160
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__()
+        self.trunk = timm.create_model(
+            f"local-dir:{folder}", pretrained=True, features_only=True, out_indices=(2, 3)
+        )
+        self.normalise = _Normalise(self.trunk.pretrained_cfg["mean"], self.trunk.pretrained_cfg["std"])
+        self.example = _blank(self.SIDE, self.SIDE)
+        self.facts = {"size": [self.SIDE, self.SIDE]}
+
+    def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
+        fine, coarse = self.trunk(self.normalise(pixels))
+        return _gem(fine.unflatten(2, (2, -1))).flatten(1), _gem(coarse)
+
+
+_NETWORKS = {"detector": DetectorNetwork, "image": ImageNetwork, "text": TextNetwork, "identity": IdentityNetwork}
+
+
+def load_network(role: str, model: ModelRef, folder: Path) -> Network:
+    try:
+        return _NETWORKS[role](folder).eval()
+    except (OSError, ValueError, KeyError, AttributeError) as error:
+        reason = str(error).strip().partition("\n")[0]
+        raise UsageError(f"{model.name} cannot serve as the {role} model: {reason}") from error
+
+
+def _gem(features: Tensor) -> Tensor:
+    return features.float().clamp(min=1e-6).pow(3).mean((-2, -1)).pow(1 / 3)
+
+
+def _blank(height: int, width: int) -> Tensor:
+    return torch.zeros(1, height, width, 3, dtype=torch.uint8)
+
+
+def _preprocessing(folder: Path) -> tuple[_Normalise, dict[str, int]]:
+    config = json.loads((folder / "preprocessor_config.json").read_bytes())
+    size = config["size"] if isinstance(config.get("size"), dict) else {}
+    if config.get("do_normalize", True):
+        return _Normalise(config["image_mean"], config["image_std"]), size
+    return _Normalise([0.0] * 3, [1.0] * 3), size

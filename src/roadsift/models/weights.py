@@ -1,0 +1,80 @@
+"""Bring a model's files onto this machine. The only code that uses the network."""
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from huggingface_hub import constants, snapshot_download
+from huggingface_hub.utils import tqdm
+
+from roadsift.errors import RoadsiftError
+from roadsift.models.choice import ModelRef
+from roadsift.progress import Progress
+
+_FILES = ["*.json", "*.safetensors", "*.txt"]
+
+constants.HF_HUB_DISABLE_TELEMETRY = True
+
+
+def pin(name: str) -> ModelRef:
+    """Fix the revision that a name or a folder stands for now."""
+    folder = Path(name).expanduser()
+    if folder.is_dir():
+        return ModelRef(str(folder.resolve()), _hash(folder))
+    with _explained(name):
+        return ModelRef(name, Path(snapshot_download(name, allow_patterns=["config.json"])).name)
+
+
+def fetch(model: ModelRef, progress: Progress) -> Path:
+    """The folder that holds the model, downloaded if need be."""
+    folder = Path(model.name)
+    if folder.is_absolute():
+        if _hash(folder) != model.revision:
+            raise RoadsiftError(
+                f"The model in {folder} has changed or gone since it filled this library. "
+                "Put it back, or index into a new library."
+            )
+        return folder
+    where: dict[str, Any] = {"repo_id": model.name, "revision": model.revision, "allow_patterns": _FILES}
+    with suppress(OSError):
+        folder = Path(snapshot_download(**where, local_files_only=True))
+        if any(folder.glob("*.safetensors")):
+            return folder
+    with _explained(model.name):
+        size = sum(f.file_size or 0 for f in snapshot_download(**where, dry_run=True, tqdm_class=_Silent))
+        with progress.task(f"Downloading {model.name}", size, "bytes") as advance:
+
+            class Reporting(_Silent):
+                def update(self, n: float | None = 1) -> None:
+                    if self.counts_bytes:
+                        advance(n or 0)
+
+            return Path(snapshot_download(**where, tqdm_class=Reporting))
+
+
+class _Silent(tqdm):
+    def __init__(self, *args: Any, **options: Any) -> None:
+        self.counts_bytes = options.get("unit") == "B"
+        super().__init__(*args, **{**options, "disable": True})
+
+
+@contextmanager
+def _explained(name: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # The hub's errors and its HTTP client's share no other base.
+        reason = str(error).strip().partition("\n")[0]
+        raise RoadsiftError(
+            f"The model {name} is not on this machine and could not be downloaded ({reason}). "
+            "Check the name and the connection; only the first run needs one."
+        ) from error
+
+
+def _hash(folder: Path) -> str:
+    digest = hashlib.sha256()
+    for path in sorted(path for pattern in _FILES for path in folder.glob(pattern)):
+        with path.open("rb") as file:
+            digest.update(hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()[:40]

@@ -1,0 +1,1 @@
+"""The track type and the geometry of its boxes."""

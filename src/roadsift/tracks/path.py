@@ -1,0 +1,63 @@
+"""Where a vehicle was, as key frames."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from roadsift.tracks.boxes import sizes
+
+_TOLERANCE = 0.03
+"""How far, as a share of its size, a box may lie from the line between two key frames."""
+
+
+@dataclass(frozen=True, eq=False)
+class KeyFrames:
+    """Boxes at some frames of a source. Between those, the box moves in a straight line."""
+
+    rows: np.ndarray
+    """(n, 6), in order: the frame from 0, seconds into the source, left, top, right and bottom."""
+
+    @property
+    def frames(self) -> np.ndarray:
+        return self.rows[:, 0].astype(int)
+
+    @property
+    def times(self) -> np.ndarray:
+        return self.rows[:, 1]
+
+    @property
+    def boxes(self) -> np.ndarray:
+        return self.rows[:, 2:]
+
+    def at_times(self, times: np.ndarray) -> np.ndarray:
+        return _interpolated(times, self.times, self.boxes)
+
+    def every_frame(self) -> tuple[np.ndarray, np.ndarray]:
+        """The number and the box of each frame from the first to the last."""
+        frames = np.arange(self.frames[0], self.frames[-1] + 1)
+        return frames, _interpolated(frames, self.frames, self.boxes)
+
+    def simplified(self) -> Self:
+        """Drop the rows that interpolation gives back (Douglas-Peucker), so that a parked car stays small."""
+        frames, boxes = self.rows[:, 0], self.boxes
+        allowed = np.tile(_TOLERANCE * sizes(boxes), 2).clip(0.5)
+        keep = np.zeros(len(frames), bool)
+        keep[[0, -1]] = True
+        stretches = [(0, len(frames) - 1)]
+        while stretches:
+            first, last = stretches.pop()
+            if last - first < 2:
+                continue
+            inner, ends = slice(first + 1, last), [first, last]
+            line = _interpolated(frames[inner], frames[ends], boxes[ends])
+            errors = (np.abs(line - boxes[inner]) / allowed[inner]).max(1)
+            if errors.max() > 1:
+                worst = first + 1 + int(errors.argmax())
+                keep[worst] = True
+                stretches += [(first, worst), (worst, last)]
+        return type(self)(self.rows[keep])
+
+
+def _interpolated(at: np.ndarray, keys: np.ndarray, boxes: np.ndarray) -> np.ndarray:
+    return np.stack([np.interp(at, keys, side) for side in boxes.T], -1)

@@ -1,0 +1,92 @@
+"""One vehicle's pass before one camera: as indexing measures it, and as users see it."""
+
+import base64
+import hashlib
+from dataclasses import dataclass, field
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+from zoneinfo import ZoneInfo
+
+import numpy as np
+
+from roadsift.tracks.labels import COLOURS, TYPES, UNKNOWN
+from roadsift.tracks.path import KeyFrames
+
+
+@dataclass(frozen=True)
+class View:
+    """A picture of the vehicle, at the source's resolution."""
+
+    offset: float
+    box: tuple[float, ...]
+    jpeg: bytes = field(repr=False)
+
+
+@dataclass(frozen=True, eq=False)
+class Observation:
+    """All that the footage shows of a pass. Its camera and clock can change, so they are kept apart."""
+
+    id: str
+    source: str
+    """The fingerprint of the file."""
+    path: KeyFrames
+    views: tuple[View, ...]
+    """Best first."""
+    quality: float
+    """How good the best view is."""
+    look: np.ndarray
+    texture: np.ndarray
+    colours: np.ndarray
+    """A probability for each of COLOURS; all zero in infrared."""
+    types: np.ndarray
+
+    @property
+    def colour(self) -> str:
+        return COLOURS[self.colours.argmax()] if self.colours.any() else UNKNOWN
+
+    @property
+    def type(self) -> str:
+        return TYPES[self.types.argmax()]
+
+
+@dataclass(frozen=True)
+class Track:
+    id: str
+    source: Path
+    camera: str
+    start: datetime
+    """In UTC, with the camera's clock correction."""
+    end: datetime
+    colour: str
+    type: str
+    offset: float
+    """Seconds into the source at which it starts."""
+    zone: str
+    time_is_guess: bool
+    path: KeyFrames = field(repr=False, compare=False)
+
+    def local(self, moment: datetime) -> datetime:
+        """A moment on the clock of the camera's zone."""
+        return moment.astimezone(ZoneInfo(self.zone))
+
+    def summary(self) -> dict[str, Any]:
+        """Plain values, for JSON and CSV."""
+        return {
+            "id": self.id,
+            "camera": self.camera,
+            "start": self.local(self.start).isoformat(timespec="milliseconds"),
+            "end": self.local(self.end).isoformat(timespec="milliseconds"),
+            "time_is_guess": self.time_is_guess,
+            "colour": self.colour,
+            "type": self.type,
+            "source": str(self.source),
+            "offset": round(self.offset, 3),
+            "duration": round((self.end - self.start).total_seconds(), 3),
+        }
+
+
+def track_id(source: str, segment: int, number: int) -> str:
+    """The same on every run. It starts with a letter, so that no spreadsheet takes it for a number."""
+    digest = hashlib.sha256(f"{source}:{segment}:{number}".encode()).digest()
+    return "t" + base64.b32encode(digest).decode().lower()[:11]

@@ -1,1 +1,23 @@
 """Find vehicles in recorded traffic video, by sentence or by photo."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from roadsift.errors import RoadsiftError, UsageError
+from roadsift.progress import Progress
+
+if TYPE_CHECKING:
+    from roadsift.library import Library
+    from roadsift.search.ranking import Hit
+    from roadsift.tracks.track import Track
+
+__all__ = ["Hit", "Library", "Progress", "RoadsiftError", "Track", "UsageError"]
+
+# Imported on first use, so that `roadsift --help` does not wait for the store.
+_HOMES = {"Library": "library", "Hit": "search.ranking", "Track": "tracks.track"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'roadsift' has no attribute {name!r}")
+    return getattr(import_module(f"roadsift.{_HOMES[name]}"), name)

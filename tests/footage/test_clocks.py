@@ -157,13 +157,7 @@ def test_any_text_is_a_time_or_wrong_use(pieces):
     "text",
     [
         *("2024-05-13 14:00", "2024-05-13T12:00:00Z", "2024-05-13 07:00 -05:00", "2024-05-13 15:00 GMT+3"),
-        *(
-            "13 May 2024 2pm",
-            "May 13, 2024 14:00",
-            "13/05/2024 14:00",
-            "5/13/2024 2:00 PM",
-            "2024/05/13 14:00",
-        ),
+        *("13 May 2024 2pm", "May 13, 2024 14:00", "13/05/2024 14:00", "5/13/2024 2:00 PM", "2024/05/13 14:00"),
         *("13.05.2024 14.00", "2024-05-13_14-00-00", "20240513_140000", "2024-05-13 12:00 UTC"),
         datetime(2024, 5, 13, 14),
     ],
@@ -205,6 +199,4 @@ def test_zones():
 
 def test_only_video_loads_av():
     modules = ", ".join(f"roadsift.footage.{name}" for name in ("clocks", "cameras", "files", "pictures"))
-    subprocess.run(
-        [sys.executable, "-c", f"import sys, {modules}; assert 'av' not in sys.modules"], check=True
-    )
+    subprocess.run([sys.executable, "-c", f"import sys, {modules}; assert 'av' not in sys.modules"], check=True)

@@ -81,10 +81,7 @@ def test_huge_pictures_are_refused_by_their_header(tmp_path, side):
 )
 def test_picture_time(tmp_path, name, taken, offset, expected):
     exif = Image.Exif()
-    exif[ExifTags.IFD.Exif] = {
-        ExifTags.Base.DateTimeOriginal: taken,
-        ExifTags.Base.OffsetTimeOriginal: offset,
-    }
+    exif[ExifTags.IFD.Exif] = {ExifTags.Base.DateTimeOriginal: taken, ExifTags.Base.OffsetTimeOriginal: offset}
     Image.fromarray(quadrants()).save(tmp_path / name, exif=exif.tobytes())
     assert picture_time(tmp_path / name) == (expected and datetime.fromisoformat(expected))
 

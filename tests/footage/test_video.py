@@ -92,9 +92,7 @@ def test_variable_rate_and_gaps_are_kept(tmp_path, name):
         assert video.damage is None
 
 
-@pytest.mark.parametrize(
-    ("name", "offset"), [("a.mkv", 100), ("a.ts", 5000), ("wraps.ts", 2**33 // 90000 - 1)]
-)
+@pytest.mark.parametrize(("name", "offset"), [("a.mkv", 100), ("a.ts", 5000), ("wraps.ts", 2**33 // 90000 - 1)])
 def test_time_counts_from_the_first_frame(tmp_path, name, offset):
     path = write_video(tmp_path / name, numbered(40), times=[offset + index / 10 for index in range(40)])
     with Video(path) as video:

@@ -83,9 +83,7 @@ def _given_names(paths: Sequence[Path], given: str) -> list[str]:
         match = pattern.search(path.absolute().as_posix())
         name = match and match["camera" if "camera" in pattern.groupindex else 1]
         if not name:
-            raise UsageError(
-                f"--camera '{given}' does not match {path}. Change the pattern, or index that file apart."
-            )
+            raise UsageError(f"--camera '{given}' does not match {path}. Change the pattern, or index that file apart.")
         names.append(name)
     return names
 

@@ -59,9 +59,7 @@ def read_clocks(files: Sequence[ClockHints], zone: ZoneInfo, start: datetime | N
         by_camera[file.camera].append(file)
     clocks: dict[ClockHints, Clock] = {}
     for group in by_camera.values():
-        clocks |= (
-            _found_clocks(group, zone) if start is None else _run_on(group, zone, parse_time(start, zone))
-        )
+        clocks |= _found_clocks(group, zone) if start is None else _run_on(group, zone, parse_time(start, zone))
     return [clocks[file] for file in files]
 
 
@@ -158,14 +156,10 @@ def _start_by_modification(file: ClockHints) -> datetime:
     return file.modified.astimezone(UTC) - timedelta(seconds=file.duration)
 
 
-def _unfold(
-    readings: list[_Reading], settled: dict[ClockHints, Clock], zone: ZoneInfo
-) -> dict[ClockHints, Clock]:
+def _unfold(readings: list[_Reading], settled: dict[ClockHints, Clock], zone: ZoneInfo) -> dict[ClockHints, Clock]:
     """Place one camera's files of the repeated hour in its first or its second pass."""
     days = {reading.moment.date() for reading in readings}
-    taken = [
-        (file, c.start) for file, c in settled.items() if days and c.start.astimezone(zone).date() in days
-    ]
+    taken = [(file, c.start) for file, c in settled.items() if days and c.start.astimezone(zone).date() in days]
     claims = {r.file: start for r in readings if (start := _witnessed_pass(r, zone))}
     clocks = {}
     doubtful = []

@@ -17,9 +17,7 @@ MAX_PIXELS = MAX_SIDE * MAX_SIDE
 DECODER_OPTIONS = {"max_pixels": str(MAX_PIXELS)}
 
 # FFmpeg goes by content, not by name. Playlist formats are left out because they open other files.
-_FORMATS = (
-    "mov,matroska,avi,mpegts,mpeg,asf,flv,ogg,mxf,dhav,ifv,hxvs,h264,hevc,m4v,mpegvideo,mjpeg,jpeg_pipe"
-)
+_FORMATS = "mov,matroska,avi,mpegts,mpeg,asf,flv,ogg,mxf,dhav,ifv,hxvs,h264,hevc,m4v,mpegvideo,mjpeg,jpeg_pipe"
 _STILLS = Disposition.attached_pic | Disposition.timed_thumbnails
 _SAMPLE_PACKETS = 500
 
@@ -49,9 +47,7 @@ def open_stream(path: Path) -> Iterator[tuple[InputContainer, av.VideoStream]]:
             raise UnreadableError(f"{path} holds no video that can be decoded. Export it again as MP4.")
         stream = max(streams, key=_area)
         if _area(stream) > MAX_PIXELS:
-            raise UnreadableError(
-                f"{path} has frames of more than {MAX_SIDE}x{MAX_SIDE} pixels. Scale it down first."
-            )
+            raise UnreadableError(f"{path} has frames of more than {MAX_SIDE}x{MAX_SIDE} pixels. Scale it down first.")
         yield container, stream
 
 

@@ -18,10 +18,7 @@ _VIDEO = (
     "dav ifv h264 264 avc h265 265 hevc mjpeg mjpg"
 )
 _PICTURE = "jpg jpeg jpe jfif png tif tiff bmp webp heic heif avif ppm pgm"
-_KINDS: dict[str, Kind] = {
-    **dict.fromkeys(_VIDEO.split(), "video"),
-    **dict.fromkeys(_PICTURE.split(), "picture"),
-}
+_KINDS: dict[str, Kind] = {**dict.fromkeys(_VIDEO.split(), "video"), **dict.fromkeys(_PICTURE.split(), "picture")}
 # Thumbnails, snapshots and deleted files that NAS boxes and operating systems leave beside footage.
 _LITTER = {
     "@eadir",
@@ -45,9 +42,7 @@ class MediaFile:
     mtime_ns: int
 
 
-def find_media(
-    paths: Iterable[Path], skip: Iterable[Path] = ()
-) -> tuple[list[MediaFile], list[tuple[Path, str]]]:
+def find_media(paths: Iterable[Path], skip: Iterable[Path] = ()) -> tuple[list[MediaFile], list[tuple[Path, str]]]:
     """List the media in `paths`, sorted and once each, and (path, reason) for what could not be listed.
 
     Links are followed but not resolved: the path as the user arranged it names the camera.

@@ -45,9 +45,7 @@ class Canvas:
         with self._lock:
             if frame.colorspace not in _CONVERTIBLE and not frame.format.is_rgb:
                 frame.colorspace = _UNSPECIFIED
-            converted = self._reformatter(size).reformat(
-                frame, width, height, "rgb24", interpolation="AREA", threads=1
-            )
+            converted = self._reformatter(size).reformat(frame, width, height, "rgb24", interpolation="AREA", threads=1)
         pixels = converted.to_ndarray()
         return pixels.copy() if converted is frame else pixels
 
@@ -75,9 +73,7 @@ class Frame:
 
     def rgb(self, width: int | None = None, height: int | None = None) -> np.ndarray:
         """The picture, at the video's size unless another is given: uint8 (height, width, 3)."""
-        return np.ascontiguousarray(
-            self._rgb_view(width or self._canvas.width, height or self._canvas.height)
-        )
+        return np.ascontiguousarray(self._rgb_view(width or self._canvas.width, height or self._canvas.height))
 
     def crop(self, left: float, top: float, right: float, bottom: float) -> np.ndarray:
         """A copy of a region as uint8 RGB. The box is cut to the picture, and keeps at least one pixel."""

@@ -87,9 +87,7 @@ def _opened(path: Path) -> Iterator[Image.Image]:
     """Open a picture's header. What goes wrong with it, then or inside the block, is UnreadableError."""
     if not Path(path).is_file():
         raise UnreadableError(f"{path} is not a file.")
-    too_large = UnreadableError(
-        f"{path} has more than {MAX_PIXELS // 10**6} megapixels. Scale it down first."
-    )
+    too_large = UnreadableError(f"{path} has more than {MAX_PIXELS // 10**6} megapixels. Scale it down first.")
     try:
         with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
             image = Image.open(path, formats=_FORMATS)

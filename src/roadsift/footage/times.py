@@ -21,9 +21,7 @@ def zone_named(name: str | None) -> ZoneInfo:
     wanted = name.strip().lower().replace(" ", "_")
     if wanted in known:
         return ZoneInfo(known[wanted])
-    close = [zone for zone in sorted(known) if zone.endswith(f"/{wanted}")] or get_close_matches(
-        wanted, known
-    )
+    close = [zone for zone in sorted(known) if zone.endswith(f"/{wanted}")] or get_close_matches(wanted, known)
     example = known[close[0]] if close and "/gmt" not in close[0] else "Europe/London"
     raise UsageError(f"'{name}' is not a time zone. Give a name such as {example} or UTC.")
 
@@ -37,9 +35,7 @@ def parse_time(text: str | datetime, zone: ZoneInfo) -> datetime:
         return moment.astimezone(UTC)
     first, second = instants(moment, zone)
     # Where clocks change at midnight, a date alone still means the start of that day.
-    if first == second or (
-        isinstance(text, str) and not re.search(r":|\d\s*[ap]m", text) and not moment.hour
-    ):
+    if first == second or (isinstance(text, str) and not re.search(r":|\d\s*[ap]m", text) and not moment.hour):
         return first
     if first > second:
         raise UsageError(

@@ -133,9 +133,7 @@ class Video:
                 return chain([first], timed)
         return None
 
-    def _decode(
-        self, container: InputContainer, stream: av.VideoStream
-    ) -> Generator[av.VideoFrame, None, None]:
+    def _decode(self, container: InputContainer, stream: av.VideoStream) -> Generator[av.VideoFrame, None, None]:
         decoder = stream.codec_context
         if not decoder.is_open:
             decoder.options = dict(containers.DECODER_OPTIONS)
@@ -181,9 +179,7 @@ class Video:
             self.notes.append(f"has no timestamps; using {given:g} frames a second from --fps")
             return given
         if 0 < declared <= _PLAUSIBLE_FPS:
-            self.notes.append(
-                f"has no timestamps; using its declared {declared:g} frames a second (change with --fps)"
-            )
+            self.notes.append(f"has no timestamps; using its declared {declared:g} frames a second (change with --fps)")
             return declared
         self.notes.append(
             f"has no timestamps and declares no rate; assuming {_ASSUMED_FPS:g} frames a second "

@@ -20,7 +20,7 @@ class ChangeSensor:
         self._learnt_at = 0.0
 
     def changed(self, difference: np.ndarray) -> bool:
-        return np.count_nonzero(difference > self._threshold) >= _CELLS
+        return int(np.count_nonzero(difference > self._threshold)) >= _CELLS
 
     def learn(self, difference: np.ndarray, occupied: np.ndarray, time: float) -> None:
         """Raise the threshold, a step at a time, wherever a change had no detected thing in it."""

@@ -7,14 +7,12 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
+from roadsift.indexing.evidence import Evidence
 from roadsift.indexing.views import Candidate
-from roadsift.inference.detections import PERSON, TWO_WHEELERS, VEHICLES
 from roadsift.inference.engine import Engine
-from roadsift.tracks.boxes import centres, sizes
 from roadsift.tracks.path import KeyFrames
 from roadsift.tracks.track import Observation, View
 
-_SURE, _SURE_AT_ONCE = 0.88, 0.98
 _AHEAD = 64
 _JPEG = [cv2.IMWRITE_JPEG_QUALITY, 92, cv2.IMWRITE_JPEG_SAMPLING_FACTOR, cv2.IMWRITE_JPEG_SAMPLING_FACTOR_444]
 
@@ -27,22 +25,7 @@ class Subject:
     source: str
     path: KeyFrames
     views: list[Candidate]
-    needs: float = 0.0
-    """It is kept if its look is that of a vehicle with at least this probability."""
-
-
-def proof_needed(kinds: np.ndarray, path: KeyFrames) -> float | None:
-    """What a followed thing's look must prove, given its detections; None if it is not worth a look."""
-    vehicle = np.sort(kinds[:, VEHICLES].sum(1))[::-1]
-    afoot = kinds[:, PERSON].sum() > kinds[:, TWO_WHEELERS].sum() + 0.5 * vehicle.sum()
-    # The best quarter, because a vehicle is small or half hidden for much of its pass.
-    if vehicle[: max(2, len(vehicle) // 4)].mean() >= (_SURE if len(vehicle) > 1 else _SURE_AT_ONCE):
-        return 0.5 if afoot else 0.0
-    # From above, a detector takes a car for a phone or a toaster. Those do not cross a road.
-    travel = np.linalg.norm(np.ptp(centres(path.boxes), axis=0)) / sizes(path.boxes).mean()
-    if not afoot and travel >= 1.5 and (kinds.sum(1) >= _SURE).sum() >= 2:
-        return 0.9
-    return None
+    evidence: Evidence
 
 
 def describe(subjects: Iterable[Subject], engine: Engine) -> Iterator[Observation]:
@@ -65,12 +48,12 @@ def _start(subject: Subject, engine: Engine) -> Callable[[], list[Observation]]:
     views = tuple(View(view.time, tuple(view.box.tolist()), encode(view.pixels)) for view in subject.views)
     # The pixels are let go here: what waits for the embedding is small.
     known = subject.id, subject.source, subject.path, views, float(subject.views[0].quality)
-    colourless, needs = subject.views[0].colourless, subject.needs
+    colourless, evidence = subject.views[0].colourless, subject.evidence
 
     def result() -> list[Observation]:
         look, texture = embedding()
-        types = engine.heads["type"](look)[:-1]
-        if types.sum() < needs:
+        types = evidence.types(engine.heads["type"](look)[:-1])
+        if types is None:
             return []
         colours = engine.heads["colour"](look) * (not colourless)
         return [Observation(*known, look, texture, colours, types)]

@@ -49,7 +49,7 @@ class _Step:
             one.coast(stretch(samples[1:], path[1:], holds[1:]))
         matches = self._match()
 
-        new = [j for j in np.flatnonzero(self.strength >= _SURE) if j not in matches.values()]
+        new = [j for j in np.flatnonzero(self.strength >= _SURE).tolist() if j not in matches.values()]
         history = self.earlier + self.span.samples
         backward, held = carry(self.boxes[new], np.zeros((len(new), 2)), history[::-1], self.size)
         # Flow that fails forwards, as when a vehicle has only half entered, often holds backwards.

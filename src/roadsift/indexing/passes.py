@@ -56,11 +56,13 @@ def stretch(samples: Sequence[Sample], boxes: np.ndarray, held: np.ndarray) -> S
 class Pass:
     def __init__(self, first: Sighting, sample: Sample, approach: Stretch) -> None:
         """Begin at a sighting. `approach` is what flow gave, backwards from it, in the order of time."""
-        self._size = first.picture.shape[1::-1]
+        self.size = first.picture.shape[1::-1]
         self.views = BestViews()
         self.kinds: list[np.ndarray] = []
         self.speed = _speed(approach.rows[-3:])
         self._rows: list[np.ndarray] = []
+        self._coasted = NO_STRETCH
+        """Where flow has taken it since it was last seen."""
         self._rest, self._resting_since = first.box, sample.time
         self._settle(self._reach(approach.rows[::-1], approach.held[::-1], sample.time)[::-1], sample)
         self._note(first, sample)
@@ -105,7 +107,7 @@ class Pass:
     def confirm(self, sighting: Sighting, sample: Sample) -> None:
         """Correct the box by a detection, and spread the correction over the frames since the last one."""
         rows, last = self._coasted.rows, self._rows[-1][-1]
-        rows[:, 2:] = clipped(rows[:, 2:], *self._size)
+        rows[:, 2:] = clipped(rows[:, 2:], *self.size)
         say = max(_DETECTOR_SAY * min(sighting.kinds.sum(), 1), 1 / (len(self.kinds) + 1))
         correction = (sighting.box - rows[-1, 2:]) * (say if self._coasted.held.all() else 1)
         rows[:, 2:] += ((rows[:, :1] - last[0]) / (rows[-1, 0] - last[0])) * correction
@@ -125,7 +127,7 @@ class Pass:
 
     def path(self) -> KeyFrames:
         rows = np.vstack([*self._rows, self._reach(self._coasted.rows, self._coasted.held, self._seen_at)])
-        rows[:, 2:] = clipped(rows[:, 2:], *self._size)
+        rows[:, 2:] = clipped(rows[:, 2:], *self.size)
         return KeyFrames(rows).simplified()
 
     @property
@@ -147,10 +149,10 @@ class Pass:
         return rows[: np.cumprod(believed).sum()]
 
     def _in_view(self, boxes: np.ndarray) -> np.ndarray:
-        return covered(boxes, np.array([0, 0, *self._size])) >= _IN_VIEW
+        return covered(boxes, np.array([0, 0, *self.size])) >= _IN_VIEW
 
     def _patch_of(self, sample: Sample) -> np.ndarray:
-        box = self.known_box * np.tile(np.divide(sample.grey.shape[::-1], self._size), 2)
+        box = self.known_box * np.tile(np.divide(sample.grey.shape[::-1], self.size), 2)
         pixels = cv2.getRectSubPix(sample.grey, sizes(box).clip(1).astype(int).tolist(), centres(box).tolist())
         return cv2.resize(pixels, (16, 16), interpolation=cv2.INTER_AREA)
 

@@ -10,12 +10,14 @@ import numpy as np
 
 from roadsift.footage.video import Frame, Video
 from roadsift.indexing.background import Background
-from roadsift.indexing.describing import Subject, describe, proof_needed
+from roadsift.indexing.describing import Subject, describe
+from roadsift.indexing.evidence import weigh
 from roadsift.indexing.following import follow
 from roadsift.indexing.prefetch import prefetched
 from roadsift.indexing.spans import GAP, Span, SpanMaker
 from roadsift.inference.engine import Engine
 from roadsift.progress import Advance
+from roadsift.tracks.boxes import edges_touched
 from roadsift.tracks.track import Observation, track_id
 
 LENGTH = 300.0
@@ -93,6 +95,6 @@ def _offered(spans: Iterable[Span], background: Background) -> Iterator[Span]:
 
 def _subjects(spans: Iterable[Span], source: str, segment: int) -> Iterator[Subject]:
     for number, one in enumerate(follow(spans)):
-        path = one.path()
-        if (needs := proof_needed(np.array(one.kinds), path)) is not None:
-            yield Subject(track_id(source, segment, number), source, path, one.views.best(), needs)
+        path, views = one.path(), one.views.best()
+        if evidence := weigh(np.array(one.kinds), path, is_whole=not edges_touched(views[0].box, *one.size)):
+            yield Subject(track_id(source, segment, number), source, path, views, evidence)

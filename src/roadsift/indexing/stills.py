@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 import numpy as np
 
 from roadsift.indexing.describing import Subject
+from roadsift.indexing.evidence import Evidence
 from roadsift.indexing.views import candidate, qualities
 from roadsift.inference.detections import SURE_IN_A_STILL, Detections, Spotter
 from roadsift.tracks.path import KeyFrames
@@ -18,7 +19,7 @@ def crop_subjects(pictures: Iterable[tuple[str, np.ndarray]]) -> Iterator[Subjec
     """Each (fingerprint, picture) is one vehicle."""
     for source, picture in pictures:
         height, width = picture.shape[:2]
-        yield _subject(source, 0, picture, np.array([0.0, 0.0, width, height]), np.sqrt(width * height))
+        yield _subject(source, 0, picture, np.array([0.0, 0.0, width, height]), np.sqrt(width * height), Evidence())
 
 
 def photo_subjects(pictures: Iterable[tuple[str, np.ndarray]], spotter: Spotter) -> Iterator[Subject]:
@@ -30,7 +31,7 @@ def photo_subjects(pictures: Iterable[tuple[str, np.ndarray]], spotter: Spotter)
         found = answer()
         quality = qualities(found.boxes, found.vehicle, *picture.shape[1::-1])
         for number, i in enumerate(np.flatnonzero(found.vehicle >= SURE_IN_A_STILL)):
-            yield _subject(source, number, picture, found.boxes[i], quality[i])
+            yield _subject(source, number, picture, found.boxes[i], quality[i], Evidence(found.kinds[i]))
 
     for source, picture in pictures:
         pending.append((source, picture, spotter.start(picture)))
@@ -40,6 +41,8 @@ def photo_subjects(pictures: Iterable[tuple[str, np.ndarray]], spotter: Spotter)
         yield from oldest()
 
 
-def _subject(source: str, number: int, picture: np.ndarray, box: np.ndarray, quality: float) -> Subject:
+def _subject(
+    source: str, number: int, picture: np.ndarray, box: np.ndarray, quality: float, evidence: Evidence
+) -> Subject:
     path = KeyFrames(np.array([[0, 0, *box]]))
-    return Subject(track_id(source, 0, number), source, path, [candidate(quality, 0.0, box, picture)])
+    return Subject(track_id(source, 0, number), source, path, [candidate(quality, 0.0, box, picture)], evidence)

@@ -5,8 +5,8 @@ import sys
 # Importing openvino reports to Intel unless this package is absent; then it uses its own stub.
 sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
 
-import openvino as ov
-from openvino import opset13 as ops
+import openvino as ov  # noqa: E402
+from openvino import opset13 as ops  # noqa: E402
 
 __all__ = ["CPU_OPTIONS", "EXACT", "core", "ops", "ov"]
 

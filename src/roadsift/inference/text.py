@@ -1,7 +1,6 @@
 """Embed sentences. This is quick enough on a CPU that it always runs there."""
 
 import hashlib
-import uuid
 from collections.abc import Sequence
 from functools import cached_property
 
@@ -9,6 +8,7 @@ import numpy as np
 from tokenizers import Tokenizer
 
 from roadsift.errors import UsageError
+from roadsift.files import replacing
 from roadsift.inference.cpu import CpuRunner, converted, read_facts
 from roadsift.inference.embedder import unit
 from roadsift.models.choice import ModelRef
@@ -42,9 +42,8 @@ class TextEncoder:
                 for first in range(0, len(phrases), 8):
                     parts.append(self.embed(phrases[first : first + 8]))
                     advance(len(parts[-1]))
-            unfinished = path.with_name(f"{uuid.uuid4().hex}.npy")
-            np.save(unfinished, np.vstack(parts))
-            unfinished.replace(path)
+            with replacing(path) as unfinished:
+                np.save(unfinished, np.vstack(parts))
         return np.load(path)
 
     @cached_property

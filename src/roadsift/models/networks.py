@@ -112,10 +112,9 @@ class IdentityNetwork(Network):
 
     def __init__(self, folder: Path) -> None:
         super().__init__()
-        self.trunk = timm.create_model(
-            f"local-dir:{folder}", pretrained=True, features_only=True, out_indices=(2, 3)
-        )
-        self.normalise = _Normalise(self.trunk.pretrained_cfg["mean"], self.trunk.pretrained_cfg["std"])
+        self.trunk = timm.create_model(f"local-dir:{folder}", pretrained=True, features_only=True, out_indices=(2, 3))
+        expects = timm.data.resolve_model_data_config(self.trunk)
+        self.normalise = _Normalise(expects["mean"], expects["std"])
         self.example = _blank(self.SIDE, self.SIDE)
         self.facts = {"size": [self.SIDE, self.SIDE]}
 

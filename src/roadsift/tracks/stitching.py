@@ -12,7 +12,9 @@ from roadsift.tracks.track import Observation
 _SAME = 0.4
 
 
-def stitch(earlier: Sequence[Observation], later: Sequence[Observation], seam: float, overlap: float) -> list[Observation]:
+def stitch(
+    earlier: Sequence[Observation], later: Sequence[Observation], seam: float, overlap: float
+) -> list[Observation]:
     """`later`, with each pass that carries on one of `earlier` joined to it under the earlier id.
 
     Both segments saw the `overlap` seconds from `seam`. Stitching the same segment again changes nothing.

@@ -3,7 +3,7 @@
 import base64
 import hashlib
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -69,6 +69,20 @@ class Track:
     def local(self, moment: datetime) -> datetime:
         """A moment on the clock of the camera's zone."""
         return moment.astimezone(ZoneInfo(self.zone))
+
+    @property
+    def label(self) -> str:
+        return self.type if self.colour == UNKNOWN else f"{self.colour} {self.type}"
+
+    @property
+    def when(self) -> str:
+        """Its local start, after a tilde if that is a guess."""
+        return f"{'~' * self.time_is_guess}{self.local(self.start):%Y-%m-%d %H:%M:%S}"
+
+    @property
+    def position(self) -> str:
+        """Its offset, as a player shows it."""
+        return str(timedelta(seconds=int(self.offset)))
 
     def summary(self) -> dict[str, Any]:
         """Plain values, for JSON and CSV."""

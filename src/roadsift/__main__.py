@@ -1,0 +1,3 @@
+from roadsift.cli import main
+
+main()

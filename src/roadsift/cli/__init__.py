@@ -1,0 +1,18 @@
+"""The `roadsift` command: a thin shell over `Library`."""
+
+import sys
+
+from roadsift.cli.app import app
+from roadsift.errors import RoadsiftError, UsageError
+
+
+def main() -> None:
+    # File names need not be valid in the terminal's encoding.
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        app(prog_name="roadsift")
+    except (RoadsiftError, OSError) as error:
+        from roadsift.cli.output import complain
+
+        complain(str(error))
+        sys.exit(2 if isinstance(error, UsageError) else 1)

@@ -1,0 +1,51 @@
+"""`roadsift export`: tracks as files."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from roadsift.cli.options import After, AsJson, Before, CameraFilter, LibraryPath, open_library, remember
+from roadsift.cli.output import counted, print_json, print_table, printable
+
+app = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
+
+
+@app.callback()
+def export(context: typer.Context, library: LibraryPath = None) -> None:
+    """Write tracks to files."""
+    remember(context, library)
+
+
+@app.command()
+def mot(
+    context: typer.Context,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write to.")],
+    camera: CameraFilter = None,
+    library: LibraryPath = None,
+    as_json: AsJson = False,
+) -> None:
+    """MOTChallenge boxes: CAMERA/STEM.txt for each video, frames from 1."""
+    written = open_library(context, library).export_mot(out, camera=camera)
+    if as_json:
+        print_json([{"source": str(video), "file": str(file)} for video, file in written.items()])
+    else:
+        print_table(["Written", "From"], [(file, video) for video, file in written.items()])
+
+
+@app.command()
+def csv(
+    context: typer.Context,
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The file to write.")],
+    camera: CameraFilter = None,
+    after: After = None,
+    before: Before = None,
+    library: LibraryPath = None,
+    as_json: AsJson = False,
+) -> None:
+    """A spreadsheet with a row for each track."""
+    rows = open_library(context, library).export_csv(out, camera=camera, after=after, before=before)
+    if as_json:
+        print_json({"file": str(out), "tracks": rows})
+    else:
+        print(f"Wrote {counted(rows, 'track')} to {printable(str(out))}.")

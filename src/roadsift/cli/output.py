@@ -1,0 +1,48 @@
+"""Results go to stdout and everything else to stderr. Users' text is never read as markup."""
+
+import json
+from collections.abc import Iterable, Sequence
+from datetime import timedelta
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+messages = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
+
+
+def say(text: str, style: str = "") -> None:
+    messages.print(Text(printable(text), style))
+
+
+def complain(text: str) -> None:
+    say(f"Error: {text}", "red")
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value, indent=2))
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], faint: Iterable[bool] = ()) -> None:
+    """Nothing is cut or folded, so that ids and paths can be copied."""
+    table, dimmed = Table(box=None, pad_edge=False, header_style="bold"), iter(faint)
+    for heading in headings:
+        table.add_column(heading, no_wrap=True)
+    for row in rows:
+        table.add_row(*(Text(printable(str(cell))) for cell in row), style="dim" if next(dimmed, False) else None)
+    console = Console()
+    needed = console.measure(table, options=console.options.update_width(10_000)).maximum
+    Console(width=max(console.width, needed)).print(table)
+
+
+def printable(text: str) -> str:
+    """Control characters in a file's name must not reach the terminal."""
+    return "".join(character if character.isprintable() else "?" for character in text)
+
+
+def duration(seconds: float) -> str:
+    return f"{seconds:.1f} s" if seconds < 60 else str(timedelta(seconds=round(seconds)))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

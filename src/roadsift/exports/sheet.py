@@ -1,0 +1,75 @@
+"""Hits as one picture."""
+
+import io
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from PIL import Image, ImageDraw, ImageFont, ImageOps
+from PIL.PngImagePlugin import PngInfo
+
+from roadsift.errors import UsageError
+from roadsift.files import replacing
+from roadsift.search.ranking import Hit
+from roadsift.tracks.track import View
+
+MOST_HITS = 500
+_COLUMNS, _WIDTH, _PICTURE_HEIGHT, _LINE, _GAP = 5, 240, 170, 18, 12
+_PAPER, _MOUNT, _INK, _FAINT, _WARNING = "#ffffff", "#e9ebee", "#16181d", "#5c6370", "#b45309"
+_MARK = b"roadsift contact sheet"
+
+
+def write_sheet(hits: Sequence[Hit], views: Mapping[str, Sequence[View]], out: Path) -> None:
+    if out.suffix.lower() not in (".png", ".jpg", ".jpeg"):
+        raise UsageError(f"The contact sheet's name must end in .png or .jpg, unlike {out.name}.")
+    if not 0 < len(hits) <= MOST_HITS:
+        raise UsageError(f"A contact sheet shows from 1 to {MOST_HITS} hits, and there are {len(hits)}.")
+    if out.exists() and not _is_sheet(out):
+        raise UsageError(f"{out} exists and is not a contact sheet. Choose another name.")
+    cell = _WIDTH + _GAP, _PICTURE_HEIGHT + 4 * _LINE + 2 * _GAP
+    size = min(len(hits), _COLUMNS) * cell[0] + _GAP, math.ceil(len(hits) / _COLUMNS) * cell[1] + _GAP
+    sheet, font = Image.new("RGB", size, _PAPER), _font()
+    for place, hit in enumerate(hits):
+        row, column = divmod(place, _COLUMNS)
+        sheet.paste(
+            _tile(place + 1, hit, views[hit.track.id][0], font), (_GAP + column * cell[0], _GAP + row * cell[1])
+        )
+    text = PngInfo()
+    text.add_text("comment", _MARK)
+    with replacing(out) as path:
+        sheet.save(path, quality=92, comment=_MARK, pnginfo=text)
+
+
+def _tile(rank: int, hit: Hit, view: View, font: ImageFont.FreeTypeFont | ImageFont.ImageFont) -> Image.Image:
+    track = hit.track
+    tile = Image.new("RGB", (_WIDTH, _PICTURE_HEIGHT + 4 * _LINE + _GAP), _PAPER)
+    picture = ImageOps.pad(Image.open(io.BytesIO(view.jpeg)), (_WIDTH, _PICTURE_HEIGHT), color=_MOUNT)
+    tile.paste(Image.blend(picture, Image.new("RGB", picture.size, _PAPER), 0.35 * hit.weak))
+    draw = ImageDraw.Draw(tile)
+    lines = [
+        (f"{rank}. {track.label}  {hit.score:.2f}{'  weak' * hit.weak}", _WARNING if hit.weak else _INK),
+        (f"{track.when}  {track.camera}", _INK),
+        (f"{track.position} in {track.source.name}", _FAINT),
+        (track.id, _FAINT),
+    ]
+    for number, (line, colour) in enumerate(lines):
+        line = " ".join(line.encode(errors="replace").decode().splitlines())[:80]
+        while draw.textlength(line, font) > _WIDTH:
+            line = line[:-4] + "..."
+        draw.text((0, _PICTURE_HEIGHT + 5 + number * _LINE), line, colour, font)
+    return tile
+
+
+def _font() -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
+    """Pillow's own font has few letters beyond ASCII, so a common system font is preferred."""
+    for name in ("DejaVuSans.ttf", "Arial.ttf", "arial.ttf"):
+        try:
+            return ImageFont.truetype(name, 12)
+        except OSError:
+            continue
+    return ImageFont.load_default(13)
+
+
+def _is_sheet(path: Path) -> bool:
+    with path.open("rb") as file:
+        return _MARK in file.read(256)

@@ -1,0 +1,1 @@
+"""Bring files into a library: decide what is new, index it, and commit it piece by piece."""

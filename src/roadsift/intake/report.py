@@ -1,0 +1,34 @@
+"""What a run of `index` was asked for, and what it did."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Request:
+    crops: bool = False
+    camera: str | None = None
+    start: str | datetime | None = None
+    timezone: str | None = None
+    fps: float | None = None
+
+
+@dataclass
+class IndexReport:
+    indexed: int = 0
+    """Files read in this run."""
+    skipped: int = 0
+    """Files that the library held already."""
+    tracks: int = 0
+    footage_seconds: float = 0.0
+    seconds: float = 0.0
+    """The time taken, without loading models."""
+    cameras: list[str] = field(default_factory=list)
+    failures: dict[Path, str] = field(default_factory=dict)
+    """A message for each file that was unreadable or damaged."""
+
+    def summary(self) -> dict[str, Any]:
+        failures = [{"path": str(path), "message": message} for path, message in self.failures.items()]
+        return {**vars(self), "failures": failures}

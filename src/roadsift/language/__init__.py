@@ -1,0 +1,1 @@
+"""Read a sentence into what it asks of a vehicle."""

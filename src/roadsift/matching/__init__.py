@@ -1,0 +1,1 @@
+"""Array maths that search and evaluation share."""

@@ -1,0 +1,1 @@
+"""Rank tracks by sentence, photo or likeness to another track."""

@@ -1,0 +1,39 @@
+"""Find the vehicle that a query photo is of."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from roadsift.errors import UsageError
+from roadsift.inference.detections import Spotter
+from roadsift.progress import Progress
+from roadsift.tracks.boxes import areas, centres, clipped, cut_out, sizes
+
+_FOUND = 0.7
+# A picture is a crop already if its vehicle spans this much of it one way, and half as much the other.
+_FILLS = 0.7
+
+
+def vehicle_in(photo: np.ndarray, spotter: Spotter, progress: Progress) -> np.ndarray:
+    """A crop as it is, or the most prominent vehicle cut out of a scene."""
+    found, size = spotter.start(photo)(), np.array(photo.shape[1::-1])
+    boxes, scores = found.boxes[found.vehicle >= _FOUND], found.vehicle[found.vehicle >= _FOUND]
+    spans = sizes(boxes) / size
+    if not len(boxes) or ((spans.max(1) >= _FILLS) & (spans.min(1) >= _FILLS / 2)).any():
+        return photo
+    off_centre = np.linalg.norm(centres(boxes) / size - 0.5, axis=1)
+    order = np.argsort(-np.sqrt(areas(boxes)) * scores * (1 - off_centre))
+    if len(boxes) > 1:
+        first, *others = (",".join(f"{side:.0f}" for side in box) for box in boxes[order[:4]])
+        progress.note(
+            f"The photo shows {len(boxes)} vehicles; searching for the one at {first}. "
+            f"For another, give --box, such as {' or '.join(others)}."
+        )
+    return cut_out(photo, boxes[order[0]])
+
+
+def boxed(photo: np.ndarray, box: Sequence[float]) -> np.ndarray:
+    height, width = photo.shape[:2]
+    if len(box) != 4 or not sizes(inside := clipped(np.array(box, float), width, height)).min() >= 2:
+        raise UsageError(f"The box must be LEFT,TOP,RIGHT,BOTTOM within the photo's {width}x{height} pixels.")
+    return cut_out(photo, inside)

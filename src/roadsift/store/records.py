@@ -1,0 +1,66 @@
+"""What the library knows about files and cameras."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from pathlib import Path
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class FileState:
+    """Enough to tell, without reading it, that a file has not changed."""
+
+    path: Path
+    size: int
+    mtime_ns: int
+
+
+@dataclass(frozen=True)
+class Source:
+    """One video or picture, known by its content."""
+
+    fingerprint: str
+    kind: Literal["video", "photo", "crop"]
+    files: tuple[FileState, ...]
+    """Where it is: the original first, then copies."""
+    camera: str
+    """The key of a Camera."""
+    start: datetime
+    """In UTC, by the camera's own clock."""
+    zone: str
+    origin: str
+    """Where the start came from: given, name, metadata or modified."""
+    guess: bool
+    recorded: datetime | None = None
+    """The time in the metadata, kept so that the start can be worked out again for another zone."""
+    duration: float = 0.0
+    width: int = 0
+    height: int = 0
+    assumed_fps: float | None = None
+    """The rate at which a stream without timestamps was read."""
+    segments: int = 0
+    """The number of the next segment to index."""
+    frames: int = 0
+    """How many frames come before that segment."""
+    covered: tuple[tuple[float, float], ...] = ()
+    """The stretches that were recorded and are indexed, in seconds into the source."""
+    complete: bool = False
+    damage: str | None = None
+
+    @property
+    def path(self) -> Path:
+        return self.files[0].path
+
+
+@dataclass(frozen=True)
+class Camera:
+    key: str
+    """The name under which it was found. It never changes."""
+    name: str
+    """What the user calls it. Merged cameras share a name."""
+    correction: float = 0.0
+    """Seconds to add to its clock."""
+    background: bytes | None = field(default=None, repr=False)
+    """Its view without traffic, as JPEG."""
+    background_seconds: float = 0.0
+    """How much footage the background was made from."""

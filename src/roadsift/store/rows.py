@@ -1,0 +1,96 @@
+"""Records to table rows and back. A change here is a new format version."""
+
+import os
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from roadsift.store.records import FileState, Source
+from roadsift.tracks.path import KeyFrames
+from roadsift.tracks.track import Observation, View
+
+Row = dict[str, Any]
+VECTORS = ("look", "texture", "colours", "types")
+
+_TEXT, _REAL, _WHOLE, _FLAG = pa.string(), pa.float64(), pa.int64(), pa.bool_()
+
+SOURCES = pa.schema(
+    {
+        **dict.fromkeys(["fingerprint", "kind", "camera", "zone", "origin", "recorded", "damage"], _TEXT),
+        # Paths are bytes, because not every file name is valid text.
+        "files": pa.list_(pa.struct({"path": pa.binary(), "size": _WHOLE, "mtime_ns": _WHOLE})),
+        **dict.fromkeys(["start", "duration", "assumed_fps"], _REAL),
+        **dict.fromkeys(["width", "height", "segments", "frames"], _WHOLE),
+        **dict.fromkeys(["guess", "complete"], _FLAG),
+        "covered": pa.list_(pa.list_(_REAL)),
+    }
+)
+CAMERAS = pa.schema(
+    {"key": _TEXT, "name": _TEXT, "correction": _REAL, "background": pa.binary(), "background_seconds": _REAL}
+)
+_TRACKS = pa.schema(
+    {
+        **dict.fromkeys(["id", "source", "colour", "type"], _TEXT),
+        **dict.fromkeys(["start", "end", "quality"], _REAL),
+        "path": pa.binary(),
+        "views": pa.list_(pa.struct({"offset": _REAL, "box": pa.list_(_REAL), "jpeg": pa.large_binary()})),
+    }
+)
+
+
+def source_row(source: Source) -> Row:
+    return vars(source) | {
+        "files": [vars(file) | {"path": os.fsencode(file.path)} for file in source.files],
+        "start": source.start.timestamp(),
+        "recorded": source.recorded and source.recorded.isoformat(),
+    }
+
+
+def source_of(row: Row) -> Source:
+    files = tuple(FileState(Path(os.fsdecode(f["path"])), f["size"], f["mtime_ns"]) for f in row["files"])
+    converted: Row = {
+        "files": files,
+        "start": datetime.fromtimestamp(row["start"], UTC),
+        "recorded": row["recorded"] and datetime.fromisoformat(row["recorded"]),
+        "covered": tuple(map(tuple, row["covered"])),
+    }
+    return Source(**(row | converted))
+
+
+def track_table(observations: Sequence[Observation], models: dict[str, str]) -> pa.Table:
+    """`models` tags each embedding's column with the model that made it."""
+    rows = [
+        {name: getattr(one, name) for name in ("id", "source", "colour", "type", "quality")}
+        | {"start": one.path.times[0], "end": one.path.times[-1], "path": one.path.rows.astype("<f8").tobytes()}
+        | {"views": [vars(view) for view in one.views]}
+        for one in observations
+    ]
+    table = pa.Table.from_pylist(rows, _TRACKS)
+    for name in VECTORS:
+        # Probabilities near 1 need more digits than half precision has, or the best hits would tie.
+        values = np.array([getattr(one, name) for one in observations], np.float16 if name in models else np.float32)
+        column = pa.FixedSizeListArray.from_arrays(values.ravel(), values.shape[1])
+        tag = {"model": models[name]} if name in models else None
+        table = table.append_column(pa.field(name, column.type, metadata=tag), column)
+    return table
+
+
+def path_of(row: Row) -> KeyFrames:
+    return KeyFrames(np.frombuffer(row["path"], "<f8").reshape(-1, 6))
+
+
+def views_of(row: Row) -> tuple[View, ...]:
+    return tuple(View(view["offset"], tuple(view["box"]), view["jpeg"]) for view in row["views"])
+
+
+def observation_of(row: Row) -> Observation:
+    vectors = (np.array(row[name], np.float32) for name in VECTORS)
+    return Observation(row["id"], row["source"], path_of(row), views_of(row), row["quality"], *vectors)
+
+
+def matrix(column: pa.FixedSizeListArray) -> np.ndarray:
+    return column.flatten().cast(pa.float32()).to_numpy().reshape(len(column), -1)

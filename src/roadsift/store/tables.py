@@ -1,0 +1,134 @@
+"""The three tables of a library: sources, cameras and tracks."""
+
+import os
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import timedelta
+from pathlib import Path
+
+import pyarrow as pa
+from filelock import FileLock, Timeout
+
+# Lance reads this on import. Without it, routine events are logged over the progress bar.
+os.environ.setdefault("LANCEDB_LOG", "error")
+
+import lancedb
+
+from roadsift.errors import RoadsiftError, UsageError
+from roadsift.models.choice import Models
+from roadsift.store import rows
+from roadsift.store.manifest import read_models, write_models
+from roadsift.store.records import Camera, Source
+from roadsift.tracks.track import Observation
+
+_KEYS = {"sources": "fingerprint", "cameras": "key", "tracks": "id"}
+_BATCH = 4096
+_MOST_FRAGMENTS = 64
+
+
+class Store:
+    def __init__(self, folder: Path, models: Models) -> None:
+        self.folder, self.models = folder, models
+        self._tables: dict[str, lancedb.table.Table] = {}
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Be the one writer, creating the library if need be. Readers are not held up."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = FileLock(self.folder / ".writer", timeout=0).acquire()
+        except Timeout:
+            raise RoadsiftError(f"Another roadsift is writing to {self.folder}. Try again when it is done.") from None
+        with lock:
+            recorded = read_models(self.folder)
+            if recorded is None:
+                write_models(self.folder, self.models)
+            elif recorded != self.models:
+                raise UsageError(f"{self.folder} was filled by other models, and the two cannot be mixed.")
+            yield
+            self._compact()
+
+    def sources(self, fingerprints: Collection[str] | None = None) -> dict[str, Source]:
+        found = self.read("sources", None, _among("fingerprint", fingerprints))
+        return {row["fingerprint"]: rows.source_of(row) for row in found}
+
+    def cameras(self) -> dict[str, Camera]:
+        return {row["key"]: Camera(**row) for row in self.read("cameras", None)}
+
+    def track_batches(self, columns: list[str], ids: Collection[str] | None) -> Iterator[pa.RecordBatch]:
+        return self._batches("tracks", columns, _among("id", ids))
+
+    def observations_after(self, source: str, offset: float) -> list[Observation]:
+        """The tracks of a source that last until `offset` or later."""
+        where = f"{_among('source', [source])} AND `end` >= {offset!r}"
+        return [rows.observation_of(row) for row in self.read("tracks", None, where)]
+
+    def put_sources(self, sources: Collection[Source]) -> None:
+        self._put("sources", pa.Table.from_pylist([rows.source_row(one) for one in sources], rows.SOURCES))
+
+    def put_cameras(self, cameras: Collection[Camera]) -> None:
+        self._put("cameras", pa.Table.from_pylist([vars(one) for one in cameras], rows.CAMERAS))
+
+    def put_tracks(self, observations: Sequence[Observation]) -> None:
+        """Add tracks, or replace those of the same id."""
+        made_by = {"look": self.models.embedder, "texture": self.models.identity}
+        tags = {column: f"{model.name}@{model.revision}" for column, model in made_by.items()}
+        if observations:
+            self._put("tracks", rows.track_table(observations, tags))
+
+    def remove_sources(self, fingerprints: Collection[str]) -> None:
+        # The source goes first: tracks without one are never shown, while the reverse would look finished.
+        self._delete("sources", "fingerprint", fingerprints)
+        self.remove_tracks(fingerprints)
+
+    def remove_tracks(self, sources: Collection[str]) -> None:
+        self._delete("tracks", "source", sources)
+
+    def version(self) -> str:
+        """Changes whenever anything in the library does."""
+        return repr([None if (table := self._table(name)) is None else table.version for name in _KEYS])
+
+    def read(self, name: str, columns: list[str] | None, where: str = "") -> Iterator[rows.Row]:
+        for batch in self._batches(name, columns, where):
+            yield from batch.to_pylist()
+
+    def _batches(self, name: str, columns: list[str] | None, where: str = "") -> Iterator[pa.RecordBatch]:
+        if (table := self._table(name)) is not None:
+            query = table.search().limit(None)
+            query = query.select(columns) if columns else query
+            yield from (query.where(where) if where else query).to_batches(_BATCH)
+
+    def _put(self, name: str, data: pa.Table) -> None:
+        if not len(data):
+            return
+        if (table := self._table(name)) is None:
+            self._tables[name] = self._connect().create_table(name, data)
+        else:
+            table.merge_insert(_KEYS[name]).when_matched_update_all().when_not_matched_insert_all().execute(data)
+
+    def _delete(self, name: str, column: str, values: Collection[str]) -> None:
+        table = self._table(name)
+        # Deleting nothing would still make a new version.
+        if values and table is not None and table.count_rows(_among(column, values)):
+            table.delete(_among(column, values))
+
+    def _table(self, name: str) -> lancedb.table.Table | None:
+        # A table whose creation was interrupted has a folder but no version.
+        if name not in self._tables and any((self.folder / f"{name}.lance/_versions").glob("*.manifest")):
+            self._tables[name] = self._connect().open_table(name)
+        return self._tables.get(name)
+
+    def _connect(self) -> lancedb.DBConnection:
+        return lancedb.connect(self.folder, read_consistency_interval=timedelta(0))
+
+    def _compact(self) -> None:
+        for table in self._tables.values():
+            if table.stats()["fragment_stats"]["num_small_fragments"] > _MOST_FRAGMENTS:  # type: ignore[index]
+                table.optimize(cleanup_older_than=timedelta(minutes=10))
+
+
+def _among(column: str, values: Collection[str] | None) -> str:
+    if values is None:
+        return ""
+    quoted = ", ".join("'" + value.replace("'", "''") + "'" for value in values)
+    return f"{column} IN ({quoted})" if values else "false"

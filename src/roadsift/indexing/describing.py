@@ -8,6 +8,7 @@ import cv2
 import numpy as np
 
 from roadsift.indexing.evidence import Evidence
+from roadsift.indexing.infrared import is_colourless
 from roadsift.indexing.views import Candidate
 from roadsift.inference.engine import Engine
 from roadsift.tracks.path import KeyFrames
@@ -48,7 +49,7 @@ def _start(subject: Subject, engine: Engine) -> Callable[[], list[Observation]]:
     views = tuple(View(view.time, tuple(view.box.tolist()), encode(view.pixels)) for view in subject.views)
     # The pixels are let go here: what waits for the embedding is small.
     known = subject.id, subject.source, subject.path, views, float(subject.views[0].quality)
-    colourless, evidence = subject.views[0].colourless, subject.evidence
+    colourless, evidence = is_colourless(subject.views[0].pixels, subject.views[0].scene), subject.evidence
 
     def result() -> list[Observation]:
         look, texture = embedding()

@@ -12,10 +12,14 @@ def is_colourless(crop: np.ndarray, scene: np.ndarray) -> bool:
     return _chroma(crop, 0.99) <= _FLAT and _chroma(scene, 0.95) <= _FLAT
 
 
+def sample_of(picture: np.ndarray) -> np.ndarray:
+    """As much of a picture as is needed to judge it."""
+    return cv2.resize(picture, (32, 32), interpolation=cv2.INTER_NEAREST)
+
+
 def _chroma(picture: np.ndarray, quantile: float) -> float:
     """The colour that is left once a tint, which only follows brightness, is taken away."""
-    sample = cv2.resize(picture, (32, 32), interpolation=cv2.INTER_NEAREST)
-    values = cv2.cvtColor(sample, cv2.COLOR_RGB2YCrCb).reshape(-1, 3).astype(np.float32)
+    values = cv2.cvtColor(sample_of(picture), cv2.COLOR_RGB2YCrCb).reshape(-1, 3).astype(np.float32)
     values -= values.mean(0)
     brightness, chroma = values[:, :1], values[:, 1:]
     tint = brightness @ (brightness.T @ chroma) / max((brightness**2).sum(), 1)

@@ -20,7 +20,7 @@ _SHIFT = 0.15
 """A thing stands still while its centre stays within this share of its size."""
 _UNCHANGED = 0.85
 _IN_VIEW = 0.35
-_REACH = 0.45
+_REACH = 0.5
 """Seconds by which flow extends a pass before its first detection and after its last."""
 _DETECTOR_SAY = 0.7
 """Where flow has held, a sure detection moves the box this share of the way to its own."""
@@ -128,7 +128,7 @@ class Pass:
     def path(self) -> KeyFrames:
         rows = np.vstack([*self._rows, self._reach(self._coasted.rows, self._coasted.held, self._seen_at)])
         rows[:, 2:] = clipped(rows[:, 2:], *self.size)
-        return KeyFrames(rows).simplified()
+        return KeyFrames(rows)
 
     @property
     def _latest(self) -> np.ndarray:

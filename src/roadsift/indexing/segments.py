@@ -97,4 +97,4 @@ def _subjects(spans: Iterable[Span], source: str, segment: int) -> Iterator[Subj
     for number, one in enumerate(follow(spans)):
         path, views = one.path(), one.views.best()
         if evidence := weigh(np.array(one.kinds), path, is_whole=not edges_touched(views[0].box, *one.size)):
-            yield Subject(track_id(source, segment, number), source, path, views, evidence)
+            yield Subject(track_id(source, segment, number), source, path.simplified(), views, evidence)

@@ -15,7 +15,7 @@ from roadsift.tracks.boxes import grown
 
 SAMPLE_INTERVAL = 0.06
 """Frames closer together than this many seconds add nothing to following."""
-DETECT_INTERVAL = 0.39
+DETECT_INTERVAL = 0.45
 """The detector waits this long after a call, however much changes."""
 _LONGEST_WAIT = 30.0
 _LOOK_BACK = 1.0

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from roadsift.indexing.infrared import is_colourless
+from roadsift.indexing.infrared import sample_of
 from roadsift.tracks.boxes import areas, covered, cut_out, edges_touched
 
 _MOST_VIEWS = 3
@@ -18,12 +18,12 @@ class Candidate:
     time: float
     box: np.ndarray
     pixels: np.ndarray
-    colourless: bool
+    scene: np.ndarray
+    """A sample of the whole picture."""
 
 
 def candidate(quality: float, time: float, box: np.ndarray, picture: np.ndarray) -> Candidate:
-    pixels = cut_out(picture, box)
-    return Candidate(quality, time, box, pixels, is_colourless(pixels, picture))
+    return Candidate(quality, time, box, cut_out(picture, box), sample_of(picture))
 
 
 class BestViews:

@@ -61,15 +61,15 @@ def _fused(found: Detections) -> Detections:
     """Replace the boxes of one thing by their weighted mean. A vehicle wins over anything else in its place."""
     rank = found.vehicle + 0.5 * found.strength
     overlap = iou(found.boxes[:, None], found.boxes[None])
-    boxes, free = found.boxes.copy(), np.ones(len(rank), bool)
+    groups, free = [], np.ones(len(rank), bool)
     kept = []
     for best in np.argsort(-rank):
         if free[best]:
-            twins = free & (overlap[best] >= _SAME_THING)
-            boxes[best] = np.average(found.boxes[twins], axis=0, weights=rank[twins])
-            free &= ~twins
+            groups.append(free & (overlap[best] >= _SAME_THING))
+            free &= ~groups[-1]
             kept.append(best)
-    return Detections(boxes[kept], found.kinds[kept])
+    weights = np.reshape(groups, (len(kept), len(rank))) * rank
+    return Detections(weights @ found.boxes / weights.sum(1, keepdims=True), found.kinds[kept])
 
 
 def _with_riders(found: Detections) -> Detections:

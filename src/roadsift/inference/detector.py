@@ -9,7 +9,7 @@ from roadsift.inference.pixels import resized
 from roadsift.inference.runner import Runner
 
 # Small pictures are enlarged, as far vehicles are found better then; large ones are shrunk.
-_ENLARGEMENT = 2.7
+_ENLARGEMENT = 2.2
 _LEAST_AREA, _MOST_AREA = 320 * 416, 448 * 800
 
 

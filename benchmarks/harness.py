@@ -1,0 +1,54 @@
+"""What the benchmarks share."""
+
+import os
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+HERE = Path(__file__).parent
+
+
+@dataclass(frozen=True)
+class Figure:
+    measure: str
+    value: float
+    at_least: float | None = None
+    at_most: float | None = None
+    beside: str = ""
+
+    @property
+    def met(self) -> bool:
+        return (self.at_least is None or self.value >= self.at_least) and (
+            self.at_most is None or self.value <= self.at_most
+        )
+
+    def row(self) -> str:
+        goals = [f"{sign} {goal:g}" for sign, goal in (("≥", self.at_least), ("≤", self.at_most)) if goal is not None]
+        return f"| {self.measure} | {self.value:.3g} | {', '.join(goals)}{' MISSED' * (not self.met)} | {self.beside} |"
+
+
+@dataclass(frozen=True)
+class Finished:
+    output: str
+    seconds: float
+    gigabytes: float
+
+
+def python(*arguments: object) -> Finished:
+    """Run a fresh interpreter, and measure its wall time and its peak memory."""
+    began = time.perf_counter()
+    # CI=true keeps the baseline's OpenVINO from sending telemetry.
+    with subprocess.Popen(
+        [sys.executable, *map(str, arguments)], stdout=subprocess.PIPE, text=True, env=os.environ | {"CI": "true"}
+    ) as process:
+        output = process.stdout.read()
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"{arguments} failed")
+    return Finished(output, time.perf_counter() - began, usage.ru_maxrss / 1e6)
+
+
+def roadsift(*arguments: object) -> Finished:
+    return python("-m", "roadsift", *arguments)

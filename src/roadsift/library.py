@@ -20,7 +20,7 @@ from roadsift.inference.engine import Engine
 from roadsift.inference.runner import choose_device
 from roadsift.intake import cameras
 from roadsift.intake.report import IndexReport, Request
-from roadsift.models.choice import choose_models
+from roadsift.models.choice import DEFAULT_MODELS, choose_models
 from roadsift.progress import Progress
 from roadsift.search import identity, photos
 from roadsift.search.filters import Moment, select
@@ -83,6 +83,8 @@ class Library:
         if not files and not problems:
             raise UsageError(f"There is no video or picture in {', '.join(map(str, roots))}.")
         report = IndexReport(failures={path: f"{path} {reason}." for path, reason in problems})
+        if self._store.models != DEFAULT_MODELS:
+            engine.load()  # a model that does not work must not be recorded as the library's
         began = time.perf_counter()
         with self._store.writing():
             loading = take_in(files, request, self._store, engine, report, self._progress)

@@ -7,7 +7,7 @@ _LEVELS = 12.0
 """A cell has changed if its brightness has moved by this much."""
 _CELLS = 3
 _HABIT_STEP = 10.0
-_HABIT_HALF_LIFE = 60.0
+_HABIT_HALF_LIFE = 120.0
 _CUT_CORRELATION = 0.5
 
 
@@ -25,7 +25,7 @@ class ChangeSensor:
     def learn(self, difference: np.ndarray, occupied: np.ndarray, time: float) -> None:
         """Raise the threshold, a step at a time, wherever a change had no detected thing in it."""
         self._habit *= 0.5 ** ((time - self._learnt_at) / _HABIT_HALF_LIFE)
-        idle = np.where(occupied, 0, difference)
+        idle = np.where(occupied, 0, cv2.dilate(difference, np.ones((3, 3))))
         self._habit = np.maximum(self._habit, np.minimum(idle, self._habit + _HABIT_STEP))
         self._threshold = np.maximum(_LEVELS, 1.5 * (self._habit - _HABIT_STEP))
         self._learnt_at = time

@@ -9,8 +9,10 @@ from roadsift.tracks.boxes import centres, sizes
 from roadsift.tracks.labels import TYPES
 from roadsift.tracks.path import KeyFrames
 
-_SURE, _SURE_AT_ONCE = 0.88, 0.98
+_SURE, _SURE_AT_ONCE, _SURE_IN_A_PHOTO = 0.86, 0.98, 0.8
 _TRAVEL = 1.5
+"""What moves by this many times its size is probably traffic, whatever the detector calls it."""
+_CLEAR = 48
 # The detector's classes under which each type turns up.
 _SEEN_AS = {
     "bicycle": {"bicycle", "motorbike", "person"},
@@ -53,9 +55,20 @@ def weigh(kinds: np.ndarray, path: KeyFrames, is_whole: bool) -> Evidence | None
     if vehicle[: max(2, len(vehicle) // 4)].mean() >= _SURE:
         # Walking legs are often taken for a bicycle.
         return Evidence(mean, 0.5 if KINDS[mean.argmax()] in ("bicycle", "person") else 0.0)
-    # From above, a detector takes a car for a phone or a toaster. Those do not cross a road.
-    travel = np.linalg.norm(np.ptp(centres(path.boxes), axis=0)) / sizes(path.boxes).mean()
     afoot = mean[PERSON] > 2 * mean[TWO_WHEELERS].sum() and mean.argmax() == PERSON
-    if not afoot and travel >= _TRAVEL and (kinds.sum(1) >= _SURE).sum() >= 2:
-        return Evidence(mean, 0.9)
-    return None
+    if afoot or (kinds.sum(1) >= _SURE).sum() < 2:
+        return None
+    travel = np.linalg.norm(np.ptp(centres(path.boxes), axis=0)) / sizes(path.boxes).mean()
+    return Evidence(mean, 0.9) if travel >= _TRAVEL else _by_look_alone(mean, path.boxes)
+
+
+def weigh_still(kinds: np.ndarray, box: np.ndarray) -> Evidence | None:
+    """The same for one detection in a photo."""
+    if kinds[VEHICLES].sum() >= _SURE_IN_A_PHOTO:
+        return Evidence(kinds)
+    return _by_look_alone(kinds, box) if kinds.sum() >= _SURE_IN_A_PHOTO else None
+
+
+def _by_look_alone(kinds: np.ndarray, boxes: np.ndarray) -> Evidence | None:
+    """From above, a detector takes a car for a phone or a toaster. A look can tell, given enough pixels."""
+    return Evidence(kinds, 0.98) if kinds.argmax() != PERSON and sizes(boxes).min(-1).max() >= _CLEAR else None

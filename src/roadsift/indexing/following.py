@@ -1,6 +1,7 @@
 """Join detections into passes, carrying each box through the frames between detector calls."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -14,6 +15,7 @@ _SURE = 0.7
 """A detection this sure may start a pass. A less sure one can only carry one on."""
 _MATCH, _UNSURE_MATCH, _PARKED_MATCH = 0.3, 0.45, 0.5
 _WITHIN = 0.65
+_QUIET = 0.5
 
 
 def follow(spans: Iterable[Span]) -> Iterator[Pass]:
@@ -24,6 +26,12 @@ def follow(spans: Iterable[Span]) -> Iterator[Pass]:
         if span.after_cut or span.after_gap:
             yield from (one for one in live if span.after_cut or not one.is_parked)
             live, earlier = [one for one in live if span.after_gap and one.is_parked], []
+        if earlier and len(span.samples) > 1 and span.samples[0].time - earlier[-1].time > _QUIET:
+            # The samples between were dropped because nothing changed, so what was there has stood.
+            earlier, span = span.samples[:1], replace(span, samples=span.samples[1:])
+            for one in live:
+                if not one.misses:
+                    one.rest_until(earlier[0])
         live += _Step(live, span, earlier).run()
         now, earlier = span.samples[-1].time, span.samples
         yield from (one for one in live if one.is_gone(now))

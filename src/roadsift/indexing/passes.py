@@ -116,10 +116,15 @@ class Pass:
         self._settle(rows, sample)
         self._note(sighting, sample)
 
-    def miss(self, sample: Sample) -> None:
-        if self.is_parked and self.is_still_there(sample):
+    def rest_until(self, sample: Sample) -> bool:
+        """Count it as seen, if the pixels show that it has not moved."""
+        if there := self.is_still_there(sample):
             self.stay(sample)
             self._settle(self._coasted.rows, sample)
+        return there
+
+    def miss(self, sample: Sample) -> None:
+        if self.is_parked and self.rest_until(sample):
             return
         self.misses += 1
         if self.is_hidden:

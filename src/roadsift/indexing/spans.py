@@ -81,7 +81,7 @@ class SpanMaker:
             if cut:
                 self._reference = thumbnail
             self._waiting.append(Sample(number, frame.time, grey))
-            while frame.time - self._waiting[0].time > _LOOK_BACK:
+            while len(self._waiting) > 2 and frame.time - self._waiting[0].time > _LOOK_BACK:
                 self._waiting.popleft()
             waited = frame.time - called_at
             if cut or gap or waited >= _LONGEST_WAIT or (waited >= DETECT_INTERVAL and self._changed(thumbnail)):

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable, Iterator
 import numpy as np
 
 from roadsift.indexing.describing import Subject
-from roadsift.indexing.evidence import Evidence
+from roadsift.indexing.evidence import Evidence, weigh_still
 from roadsift.indexing.views import candidate, qualities
-from roadsift.inference.detections import SURE_IN_A_STILL, Detections, Spotter
+from roadsift.inference.detections import Detections, Spotter
 from roadsift.tracks.path import KeyFrames
 from roadsift.tracks.track import track_id
 
@@ -30,8 +30,9 @@ def photo_subjects(pictures: Iterable[tuple[str, np.ndarray]], spotter: Spotter)
         source, picture, answer = pending.popleft()
         found = answer()
         quality = qualities(found.boxes, found.vehicle, *picture.shape[1::-1])
-        for number, i in enumerate(np.flatnonzero(found.vehicle >= SURE_IN_A_STILL)):
-            yield _subject(source, number, picture, found.boxes[i], quality[i], Evidence(found.kinds[i]))
+        for number, (box, kinds) in enumerate(zip(found.boxes, found.kinds, strict=True)):
+            if evidence := weigh_still(kinds, box):
+                yield _subject(source, number, picture, box, quality[number], evidence)
 
     for source, picture in pictures:
         pending.append((source, picture, spotter.start(picture)))

@@ -17,7 +17,7 @@ from roadsift.models.networks import Network, TextNetwork, load_network
 from roadsift.models.weights import fetch
 from roadsift.progress import Progress
 
-_AGREEMENT = 0.95
+_AGREEMENT = 0.93
 """The least cosine between the outputs of an INT8 model and of its float original."""
 
 

@@ -20,7 +20,7 @@ from roadsift.models.choice import ModelRef
 from roadsift.progress import Progress
 
 # Raise it when a network or its conversion changes.
-_CONVERSION = 1
+_CONVERSION = 2
 
 
 class CpuRunner:

@@ -13,7 +13,6 @@ KINDS = ("bicycle", "motorbike", "car", "bus", "truck", "person", "other")
 TWO_WHEELERS, VEHICLES, PERSON, OTHER = slice(0, 2), slice(0, 5), 5, 6
 _SPELLINGS = {"motorcycle": "motorbike", "van": "car", "vehicle": "car", "lorry": "truck"}
 
-SURE_IN_A_STILL = 0.85
 _FLOOR = 0.3
 _SAME_THING = 0.5
 

@@ -74,7 +74,8 @@ def _quantise_convolution(node: ov.Node, extremes: np.ndarray) -> None:
         # The skip connection reads the 8-bit copy too, so that no float copy has to be written.
         for reader in readers:
             reader.replace_source_output(levels)
-    _set_weights(node, _source(node, 1).data)
+    # Without VNNI, pairs of products are summed in 16 bits. Seven-bit weights cannot overflow that.
+    _set_weights(node, _source(node, 1).data, largest=63)
 
 
 def _quantise_linears(value: ov.Output, nodes: list[ov.Node], extremes: np.ndarray) -> None:
@@ -86,7 +87,7 @@ def _quantise_linears(value: ov.Output, nodes: list[ov.Node], extremes: np.ndarr
     levels = _to_levels(smoothed, (extremes[0] / scale).min(), (extremes[1] / scale).max())
     for node, matrix in zip(nodes, weights, strict=True):
         node.input(0).replace_source_output(levels)
-        _set_weights(node, matrix * scale)
+        _set_weights(node, matrix * scale, largest=127)
 
 
 def _to_levels(value: ov.Output, low: float, high: float) -> ov.Output:
@@ -96,8 +97,8 @@ def _to_levels(value: ov.Output, low: float, high: float) -> ov.Output:
     return ops.fake_quantize(value, *ends, *ends, 256).output(0)
 
 
-def _set_weights(node: ov.Node, weights: np.ndarray) -> None:
-    step = np.abs(weights).max(axis=tuple(range(1, weights.ndim)), keepdims=True).clip(1e-12) / 127
+def _set_weights(node: ov.Node, weights: np.ndarray, largest: int) -> None:
+    step = np.abs(weights).max(axis=tuple(range(1, weights.ndim)), keepdims=True).clip(1e-12) / largest
     whole = ops.constant(np.rint(weights / step).astype(np.int8))
     node.input(1).replace_source_output(ops.multiply(ops.convert(whole, "f32"), step).output(0))
 

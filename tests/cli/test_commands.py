@@ -1,0 +1,84 @@
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from roadsift.cli import main
+
+
+@pytest.fixture
+def run(monkeypatch, capfd):
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["roadsift", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        return stopped.value.code, *capfd.readouterr()
+
+    return run
+
+
+def test_from_a_street_clip_to_hits_and_files(run, street, tmp_path):
+    (folder := tmp_path / "[red]street").mkdir()
+    shutil.copy(street, folder)
+    (folder / "broken.avi").write_text("no video")
+    status, out, err = run("index", folder, "--start", "2024-05-01 13:00", "--timezone", "europe/brussels")
+    assert status == 1
+    assert "[red]street" in out
+    assert "broken.avi" in err
+
+    status, out, _ = run("search", "a", "red", "car", "--json", "--limit", 1, "--sheet", tmp_path / "hits.png")
+    (hit,) = json.loads(out)
+    assert (status, hit["colour"], hit["type"], hit["weak"]) == (0, "red", "car", False)
+    assert hit["start"].startswith("2024-05-01T13:00:0")
+    assert (tmp_path / "hits.png").exists()
+    assert "bikes.mp4" in run("search", "--like", hit["id"])[1]
+    assert "Nothing fits well" in run("search", "a sandwich")[2]
+
+    (camera,) = json.loads(run("cameras", "clock", "[red]street", "--shift", "-1h30m", "--json")[1])
+    assert camera["first"] == "2024-05-01T11:30:00+02:00"
+    assert "lane" in run("cameras", "rename", "[red]street", "lane")[1]
+    assert run("export", "mot", "--out", tmp_path / "mot")[0] == 0
+    assert len({row.split(",")[1] for row in (tmp_path / "mot/lane/bikes.txt").read_text().split()}) == camera["tracks"]
+    rows = json.loads(run("export", "csv", "--out", tmp_path / "tracks.csv", "--json")[1])["tracks"]
+    assert rows == json.loads(run("info", "--json")[1])["tracks"] == camera["tracks"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["search", "a bus"], "no library"),
+        (["index", "absent"], "does not exist"),
+        (["index", "CLIP", "--timezone", "Mars/Olympus"], "Mars/Olympus"),
+        (["index", "CLIP", "--start", "01/02/2024"], "01/02/2024"),
+        (["index", "CLIP", "--fps", "0"], "--fps"),
+        (["index", "CLIP", "--device", "tpu"], "tpu"),
+        (["cameras", "clock", "gate", "--shift", "soon"], "soon"),
+        (["search", "--photo", "a.jpg", "--box", "left"], "four numbers"),
+    ],
+)
+def test_wrong_use_exits_with_2_and_says_why(run, street, arguments, message):
+    status, out, err = run(*(street if argument == "CLIP" else argument for argument in arguments))
+    assert (status, out) == (2, "")
+    assert message in err
+
+
+def test_with_cached_models_there_is_no_torch_and_no_connection(london, street, tmp_path):
+    script = f"""
+import sys
+def watch(event, arguments):
+    if event in ("socket.connect", "socket.getaddrinfo", "os.fork"):
+        print(event)
+        raise PermissionError
+sys.addaudithook(watch)
+import roadsift
+library = roadsift.Library({str(tmp_path / "library")!r})
+library.index({str(street)!r}, device="cpu")
+print(library.search("a taxi")[0].track.type, sorted({{"torch", "transformers", "huggingface_hub"}} & set(sys.modules)))
+"""
+    # OpenVINO's telemetry is silent under CI, which would hide a leak.
+    environment = {name: value for name, value in os.environ.items() if name != "CI"}
+    done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True, check=True)
+    assert done.stdout == "car []\n"

@@ -1,0 +1,80 @@
+import shutil
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from roadsift import Library, Progress
+from roadsift.inference.engine import Engine
+from roadsift.models.choice import DEFAULT_MODELS
+
+ROOT = Path(__file__).parents[1]
+
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=100)
+settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def no_default_library(monkeypatch, tmp_path):
+    monkeypatch.setenv("ROADSIFT_LIBRARY", str(tmp_path / "default-library"))
+
+
+@pytest.fixture(scope="session")
+def data():
+    folder = ROOT.parent / "shared/data"
+    if not folder.is_dir():
+        pytest.skip("needs the real clips and crops in ../shared/data")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def street():
+    clip = ROOT / "build/demo/street/bikes.mp4"
+    if not clip.exists():
+        pytest.skip("needs the street clip that `make test` fetches")
+    return clip
+
+
+@pytest.fixture(scope="session")
+def engine():
+    return Engine(DEFAULT_MODELS, "cpu", Progress())
+
+
+@pytest.fixture(scope="session")
+def london(data, tmp_path_factory):
+    """The three labelled clips, a camera each. Tests that change a library use `london_copy`."""
+    library = Library(tmp_path_factory.mktemp("london") / "library")
+    library.index([data / "jamcam"], camera=r"\.0(\d+)\.mp4", timezone="Europe/London", device="cpu")
+    return library
+
+
+@pytest.fixture
+def london_copy(london, tmp_path):
+    return Library(shutil.copytree(london.path, tmp_path / "copy"))
+
+
+class Notes(Progress):
+    def __init__(self):
+        self.said = []
+
+    def note(self, text):
+        self.said.append(text)
+
+
+@pytest.fixture
+def notes():
+    return Notes()
+
+
+@pytest.fixture
+def library(tmp_path, notes):
+    return Library(tmp_path / "library", progress=notes)
+
+
+@pytest.fixture(scope="session")
+def overhead(data):
+    """The frames of the overhead clip, at 12.5 a second. A white car passes in 55 to 110, a red one in 180 to 230."""
+    from roadsift.footage.video import Video
+
+    with Video(data / "unlabelled/overhead.mp4") as video:
+        return [frame.rgb(384, 216) for frame in video.frames()]

@@ -1,0 +1,101 @@
+"""Real frames, rearranged into the situations that a tracker must get right."""
+
+import cv2
+import numpy as np
+import pytest
+from clips import write_video
+from score_tracks import score
+
+from roadsift import Library
+from roadsift.footage.video import Video
+from roadsift.indexing import segments
+from roadsift.indexing.spans import SpanMaker
+
+FPS = 12.5
+EMPTY, WHITE_CAR, WHOLE_CAR, TWO_CARS = 20, slice(50, 115), 79, 208
+
+
+def tracks_of(library, folder, pictures, **options):
+    report = library.index([write_video(folder / "clip.mp4", pictures, **{"fps": FPS, **options})])
+    assert not report.failures
+    return library.tracks()
+
+
+def span(track):
+    return track.offset, track.offset + (track.end - track.start).total_seconds()
+
+
+def test_the_labelled_clips_are_tracked_well(london, data, tmp_path):
+    london.export_mot(tmp_path)
+    scores = score(data / "jamcam", tmp_path)
+    assert scores["idf1"] >= 0.77
+    assert scores["found"] >= 0.84
+    assert scores["extra"] <= 0.25
+    assert scores["far_recall"] >= 0.47
+
+
+def test_cars_from_above_are_cars_whatever_single_frames_say(library, data):
+    library.index([data / "unlabelled/overhead.mp4"])
+    tracks = library.tracks()
+    assert [track.type for track in tracks] == ["car"] * 4
+    assert sorted(track.colour for track in tracks) == ["grey", "red", "white", "white"]
+    assert span(tracks[0]) == pytest.approx((4.6, 8.4), abs=0.4)
+
+
+def test_a_parked_car_is_one_track_through_segments_and_while_hidden(library, overhead, tmp_path, monkeypatch):
+    monkeypatch.setattr(segments, "LENGTH", 20.0)
+    hidden = overhead[WHOLE_CAR].copy()
+    hidden[:, 120:240] = overhead[EMPTY][:, 120:240]
+    parked = [overhead[WHOLE_CAR]] * 300 + [hidden] * 40 + [overhead[WHOLE_CAR]] * 300
+    (track,) = tracks_of(library, tmp_path, overhead[50:WHOLE_CAR] + parked + overhead[WHOLE_CAR:115])
+    assert span(track) == pytest.approx((0.7, 55.6), abs=0.5)
+    assert len(track.path.rows) < 40
+
+
+@pytest.mark.parametrize("length", [1.6, 2.4, 4.0])
+def test_a_moving_car_is_one_track_across_seams(length, library, overhead, tmp_path, monkeypatch):
+    monkeypatch.setattr(segments, "LENGTH", length + 2)
+    (track,) = tracks_of(library, tmp_path, overhead[25:115])
+    assert span(track) == pytest.approx((2.6, 6.4), abs=0.4)
+
+
+def test_a_scene_cut_ends_a_track_even_if_a_car_stands_in_the_same_place(library, overhead, tmp_path):
+    elsewhere = np.full_like(overhead[WHOLE_CAR], 235)
+    elsewhere[:, 130:220] = overhead[WHOLE_CAR][:, 130:220]
+    first, second = tracks_of(library, tmp_path, [overhead[WHOLE_CAR]] * 25 + [elsewhere] * 25)
+    assert (*span(first), *span(second)) == pytest.approx((0, 1.92, 2, 3.92))
+
+
+def test_times_follow_the_timestamps_over_a_break_in_the_recording(library, overhead, tmp_path):
+    times = [*np.arange(65) / FPS, *1000 + np.arange(65) / FPS]
+    first, second = tracks_of(library, tmp_path, overhead[WHITE_CAR] * 2, times=times)
+    assert second.offset - first.offset == pytest.approx(1000, abs=0.3)
+    assert second.path.frames[0] - first.path.frames[0] == pytest.approx(65, abs=4)
+    assert [(end - start).total_seconds() for start, end in library.cameras()[0].covered] == pytest.approx(
+        [5.2] * 2, abs=0.1
+    )
+
+
+@pytest.mark.parametrize("tint", [(1, 1, 1), (1, 0.85, 1)])
+def test_infrared_has_no_colour(tint, library, overhead, tmp_path):
+    grey = [(picture.mean(2, keepdims=True) * tint).astype(np.uint8) for picture in overhead[WHITE_CAR]]
+    assert [track.colour for track in tracks_of(library, tmp_path, grey)] == ["unknown"]
+    assert library.search("a white car")[0].weak
+    assert not library.search("a car")[0].weak
+
+
+def test_boxes_are_in_the_upright_picture(library, overhead, tmp_path):
+    (upright,) = tracks_of(Library(tmp_path / "other"), tmp_path, [overhead[WHOLE_CAR]] * 15)
+    (turned,) = tracks_of(library, tmp_path, [np.rot90(overhead[WHOLE_CAR], -1).copy()] * 15, rotation=90)
+    assert turned.path.boxes[0] == pytest.approx(upright.path.boxes[0], abs=6)
+
+
+def test_a_burnt_in_clock_soon_stops_waking_the_detector_but_a_car_does(engine, overhead, tmp_path):
+    pictures = [picture.copy() for picture in [overhead[EMPTY]] * 1500 + overhead[WHITE_CAR]]
+    for number, picture in enumerate(pictures):
+        cv2.putText(picture, f"12:00:{number // 12 % 60:02}", (8, 20), cv2.FONT_HERSHEY_SIMPLEX, 0.5, (255,) * 3)
+    with Video(write_video(tmp_path / "clock.mp4", pictures, fps=FPS)) as video:
+        spans = SpanMaker(engine.spotter, video.width, video.height).spans(enumerate(video.frames()))
+        calls = np.array([one.samples[-1].time for one in spans])
+    assert ((calls > 60) & (calls < 120)).sum() <= 15
+    assert (calls > 120.5).sum() >= 8

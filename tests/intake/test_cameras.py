@@ -1,0 +1,71 @@
+import io
+from datetime import UTC, datetime, timedelta
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from roadsift import UsageError
+
+
+@pytest.fixture
+def add(library, tmp_path):
+    """Index one more made-up crop at a path, and return its track."""
+    rng = np.random.default_rng(0)
+
+    def add(name, **options):
+        (path := tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(rng.integers(0, 256, (32, 32, 3), np.uint8)).save(path)
+        library.index(path, crops=True, **options)
+        return next(track for track in library.tracks() if track.source == path)
+
+    return add
+
+
+def test_two_sites_stay_apart_when_indexed_in_turns(add):
+    names = ["north/2024-05-01/ch01_a.jpg", "south/2024-05-01/ch01_a.jpg", "north/2024-05-02/ch01_a.jpg"]
+    assert [add(name).camera for name in names] == ["ch01", "south-ch01", "ch01"]
+
+
+def test_later_footage_follows_a_cameras_name_zone_and_correction(library, add):
+    add("gate/20240501_130000.jpg", timezone="Europe/Berlin")
+    library.rename_camera("GATE", "O'Hare gate")
+    library.set_clock("O'Hare gate", shift=-90)
+    track = add("gate/20240501_140000.jpg")
+    assert (track.camera, track.start) == ("O'Hare gate", datetime(2024, 5, 1, 11, 58, 30, tzinfo=UTC))
+    assert len(library.tracks(camera="O'Hare gate")) == 2
+
+
+def test_a_guess_is_marked_until_a_start_is_given(library, add):
+    track = add("gate/a.jpg")
+    assert track.time_is_guess
+    report = library.index(track.source, start="13 May 2024 2pm", timezone="Europe/London")
+    (track,) = library.tracks()
+    assert (report.indexed, track.time_is_guess, track.start) == (0, False, datetime(2024, 5, 13, 13, tzinfo=UTC))
+
+
+def test_clocks_change_without_the_footage(london_copy):
+    before = london_copy.tracks(camera="3601")[0].start
+    london_copy.set_clock("3601", timezone="Asia/Tokyo")
+    assert london_copy.tracks(camera="3601")[0].start == before - timedelta(hours=8)
+    london_copy.set_clock("3601", start="2020-01-01 09:00")
+    assert london_copy.tracks(camera="3601")[0].start == datetime(2020, 1, 1, tzinfo=UTC)
+    with pytest.raises(UsageError, match="several time zones"):
+        london_copy.tracks(after="2019-06-28 13:00")
+
+
+def test_merging_is_asked_for_and_never_a_side_effect_of_renaming(london_copy):
+    counts = {camera.name: camera.tracks for camera in london_copy.cameras()}
+    with pytest.raises(UsageError, match="merge"):
+        london_copy.rename_camera("3601", "3604")
+    london_copy.merge_cameras(["3601"], into="3604")
+    assert [(c.name, c.files, c.tracks) for c in london_copy.cameras()] == [
+        ("3604", 2, counts["3601"] + counts["3604"]),
+        ("6514", 1, counts["6514"]),
+    ]
+
+
+def test_the_background_is_the_road_without_its_cars(library, data, overhead):
+    library.index(data / "unlabelled/overhead.mp4")
+    background = np.array(Image.open(io.BytesIO(library.cameras()[0].background)).resize((384, 216)), float)
+    assert (np.abs(background - overhead[20]).max(2) > 60).mean() < 0.02

@@ -8,7 +8,7 @@ _LEVELS = 12.0
 _CELLS = 3
 _HABIT_STEP = 10.0
 _HABIT_HALF_LIFE = 120.0
-_CUT_CORRELATION = 0.5
+_CUT_SHARE, _CUT_CORRELATION = 0.4, 0.5
 
 
 class ChangeSensor:
@@ -39,7 +39,7 @@ def difference(before: np.ndarray, after: np.ndarray) -> np.ndarray:
 
 def is_cut(before: np.ndarray, after: np.ndarray) -> bool:
     """Whether two neighbouring frames show different scenes."""
-    if cv2.norm(before, after, cv2.NORM_L1) < _LEVELS * before.size:
+    if np.count_nonzero(cv2.absdiff(before, after) > int(_LEVELS)) < _CUT_SHARE * before.size:
         return False
     return likeness(before, after) < _CUT_CORRELATION
 

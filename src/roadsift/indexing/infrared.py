@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-_FAINT_TINT = 6
+_FRINGE = 0.6
 _FLAT = 1.3
 """Levels of chroma that compression alone accounts for."""
 
@@ -21,8 +21,8 @@ def sample_of(picture: np.ndarray) -> np.ndarray:
 def _chroma(picture: np.ndarray, quantile: float) -> float:
     """The colour that is left once a tint, which only follows brightness, is taken away."""
     values = cv2.cvtColor(sample_of(picture), cv2.COLOR_RGB2YCrCb).reshape(-1, 3).astype(np.float32)
-    # Chroma is stored coarser than brightness, so a strong tint leaves fringes.
-    fringe = max(np.abs(values[:, 1:].mean(0) - 128).max() - _FAINT_TINT, 0)
+    # Chroma is stored coarser than brightness, so the magenta cast of some infrared cameras leaves fringes.
+    fringe = _FRINGE * max(values[:, 1:].mean(0).min() - 128, 0)
     values -= values.mean(0)
     brightness, chroma = values[:, :1], values[:, 1:]
     tint = brightness @ (brightness.T @ chroma) / max((brightness**2).sum(), 1)

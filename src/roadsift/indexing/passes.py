@@ -20,8 +20,8 @@ _SHIFT = 0.15
 """A thing stands still while its centre stays within this share of its size."""
 _UNCHANGED = 0.85
 _IN_VIEW = 0.35
-_REACH = 0.5
-"""Seconds by which flow extends a pass before its first detection and after its last."""
+_REACH, _REACH_IF_LARGE, _LARGE = 0.5, 1.0, 64
+"""Seconds by which flow extends a pass before its first detection and after its last. It is surer of many pixels."""
 _DETECTOR_SAY = 0.7
 """Where flow has held, a sure detection moves the box this share of the way to its own."""
 
@@ -150,7 +150,8 @@ class Pass:
 
     def _reach(self, rows: np.ndarray, held: np.ndarray, detected_at: float) -> np.ndarray:
         """The rows, leading away from a detection, for as long as they can be believed."""
-        believed = held & self._in_view(rows[:, 2:]) & (np.abs(rows[:, 1] - detected_at) <= _REACH)
+        reach = np.where(sizes(rows[:, 2:]).min(1) >= _LARGE, _REACH_IF_LARGE, _REACH)
+        believed = held & self._in_view(rows[:, 2:]) & (np.abs(rows[:, 1] - detected_at) <= reach)
         return rows[: np.cumprod(believed).sum()]
 
     def _in_view(self, boxes: np.ndarray) -> np.ndarray:

@@ -1,0 +1,1 @@
+"""Benchmark formats into typed samples; submissions out."""

@@ -1,0 +1,108 @@
+"""Read label files, find the pictures that they name, and say where they are wrong."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Self
+
+from roadsift.errors import UsageError
+from roadsift.footage.files import kind_of
+
+_SHOWN = 5
+_LONGEST = 300
+
+
+class Problems:
+    """Gathers the faults found inside a `with` block, and raises them together at its end."""
+
+    def __init__(self) -> None:
+        self._first: list[str] = []
+        self._count = 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
+        if self._count and not error:
+            more = [f"... and {self._count - _SHOWN:,} more."] if self._count > _SHOWN else []
+            raise UsageError("\n".join(self._first + more))
+
+    def add(self, file: Path | str, line: int | None, fault: str) -> None:
+        self._count += 1
+        if self._count <= _SHOWN:
+            self._first.append(f"{file}{f', line {line}' if line else ''}: {fault[:_LONGEST]}")
+
+
+class PictureFolder:
+    """Finds pictures by the names that label files give. A folder is listed once, which beats a stat for each."""
+
+    def __init__(self, path: Path, problems: Problems) -> None:
+        self.path = path
+        self._problems = problems
+        self._listings: dict[str, dict[str, str]] = {}
+
+    def all(self) -> list[str]:
+        """The pictures directly inside, sorted."""
+        return sorted(set(self._listing("").values()))
+
+    def find(self, name: str, file: Path, line: int) -> str:
+        """The path for a name with or without its extension. If there is none, that is a problem, and it is empty."""
+        folder, _, base = name.replace("\\", "/").rpartition("/")
+        listing = self._listing(folder)
+        found = listing.get(base) or listing.get(base.lower(), "")
+        if not found:
+            self._problems.add(file, line, f"the image '{name}' is not in {self.path}.")
+        return found
+
+    def _listing(self, folder: str) -> dict[str, str]:
+        if folder not in self._listings:
+            found = {
+                entry.name: entry.path
+                for entry in visible(self.path / folder)
+                if kind_of(entry.name) == "picture" and entry.is_file()
+            }
+            lowered = {name.lower(): path for name, path in found.items()}
+            stems = {name.rpartition(".")[0]: path for name, path in lowered.items()}
+            self._listings[folder] = stems | lowered | found
+        return self._listings[folder]
+
+
+def visible(folder: Path) -> list[os.DirEntry[str]]:
+    """What a folder holds, by name, without hidden files. Nothing if it is not a folder."""
+    if not folder.is_dir():
+        return []
+    try:
+        with os.scandir(folder) as entries:
+            return sorted((entry for entry in entries if not entry.name.startswith(".")), key=lambda entry: entry.name)
+    except OSError as error:
+        raise UsageError(f"{folder} cannot be read: {error.strerror}.") from error
+
+
+def data_folder(path: Path) -> Path:
+    folder = Path(os.path.normpath(path.expanduser().absolute()))
+    if not folder.is_dir():
+        raise UsageError(f"{path} is not a folder. Give the folder that holds the data set, unpacked.")
+    return folder
+
+
+def read_text(file: Path) -> str:
+    # VeRi's XML is GB2312, but what is read from it is ASCII.
+    try:
+        text = file.read_text(encoding="utf-8-sig", errors="replace")
+    except OSError as error:
+        raise UsageError(f"{file} cannot be read: {error.strerror}.") from error
+    if "\0" in text:
+        raise UsageError(f"{file} is not UTF-8 text. Save it as UTF-8.")
+    return text
+
+
+def read_lines(file: Path, separator: str | None = None) -> Iterator[tuple[int, list[str]]]:
+    """The number and the fields of each line that is not blank."""
+    for number, line in enumerate(read_text(file).split("\n"), 1):
+        if line.strip():
+            yield number, [field.strip() for field in line.split(separator)]
+
+
+def is_label(text: str) -> bool:
+    """Whether it is a whole number that fits the arrays."""
+    return text.isdecimal() and len(text) < 19

@@ -1,0 +1,64 @@
+"""Recognise a re-identification data set by its layout, and read it."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from roadsift.datasets import folders, lists, tracks, veri
+from roadsift.datasets.labels import data_folder, visible
+from roadsift.datasets.protocols import ReidData, Trial
+from roadsift.errors import UsageError
+
+__all__ = ["ReidData", "Trial", "read_reid"]
+
+
+def read_reid(root: Path, subset: int | None = None) -> ReidData:
+    """Read the data set in `root`, or in the one folder inside it that holds one.
+
+    `subset` picks among the test sets of VERI-Wild and VehicleID, by their number of identities.
+    """
+    root = _locate(data_folder(root))
+    if (root / lists.LISTS).is_dir():
+        data = _read_listed(root, subset)
+    elif subset is not None:
+        raise UsageError(f"{root} has no test subsets. Only VERI-Wild and VehicleID have them.")
+    else:
+        data = (_reader(root) or folders.read_folders)(root)
+    if not data.train and not data.test:
+        raise UsageError(f"{root} is laid out like {data.layout}, but has no images.")
+    return data
+
+
+def _read_listed(root: Path, subset: int | None = None) -> ReidData:
+    if (root / "images").is_dir():
+        return lists.read_veri_wild(root, subset)
+    if (root / "image").is_dir():
+        return lists.read_vehicleid(root, subset)
+    raise UsageError(f"{root} has {lists.LISTS}, but neither VERI-Wild's images folder nor VehicleID's image folder.")
+
+
+def _reader(folder: Path) -> Callable[[Path], ReidData] | None:
+    """The reader for the layout whose telltale names are in a folder."""
+    names = {entry.name for entry in visible(folder)}
+    if tracks.TABLE in names:
+        return tracks.read_tracks
+    if lists.LISTS in names:
+        return _read_listed
+    if any(f"image_{part}" in names for part in veri.PARTS):
+        return veri.read_veri_or_cityflow
+    if "sys_image_train" in names:
+        return veri.read_vehiclex
+    return folders.read_folders if any(name.lower() in folders.PARTS for name in names) else None
+
+
+def _locate(root: Path) -> Path:
+    if _reader(root):
+        return root
+    # Archives made on a Mac hold a second, empty tree, and only root may list lost+found.
+    inside = [Path(entry) for entry in visible(root) if entry.is_dir() and entry.name not in ("__MACOSX", "lost+found")]
+    known = [folder for folder in inside if _reader(folder)]
+    if len(known) > 1:
+        raise UsageError(f"{root} holds several data sets. Give one: {', '.join(path.name for path in known[:10])}.")
+    if known:
+        return known[0]
+    # One folder is no set of identities, though it may hold one.
+    return _locate(inside[0]) if len(inside) == 1 and any(entry.is_dir() for entry in visible(inside[0])) else root

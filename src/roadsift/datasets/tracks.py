@@ -1,0 +1,139 @@
+"""A library's tracks as training data: tracks.csv beside images/TRACK/N.jpg."""
+
+import csv
+import io
+import math
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+from roadsift.datasets.images import UNKNOWN, Images, numbered
+from roadsift.datasets.labels import PictureFolder, Problems, read_text, visible
+from roadsift.datasets.protocols import ReidData
+from roadsift.errors import UsageError
+
+TABLE = "tracks.csv"
+_IMAGES = "images"
+_NEEDED = ["file", "track", "camera", "source", "start", "end"]
+_HEADER = re.compile(r'^[ "]*(?:[^\n]*?[,;\t][ "]*)??track[ "]*([,;\t])', re.IGNORECASE | re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class TrackRow:
+    id: str
+    camera: str
+    source: str | Path
+    start: float
+    """Seconds into the source."""
+    end: float
+    colour: str
+    type: str
+    jpegs: Sequence[bytes]
+
+
+def write_tracks(rows: Iterable[TrackRow], out: Path) -> int:
+    """Write a data set into a new or empty folder. Returns the number of tracks, of which each has a picture."""
+    if out.is_file() or visible(out):
+        raise UsageError(f"{out} is not an empty folder. Give a new one.")
+    out.mkdir(parents=True, exist_ok=True)
+    count = 0
+    with TemporaryDirectory(prefix=".", dir=out) as hidden:
+        unfinished = Path(hidden)
+        (unfinished / _IMAGES).mkdir()
+        with (unfinished / TABLE).open("w", encoding="utf-8-sig", errors="backslashreplace", newline="") as file:
+            table = csv.writer(file)
+            table.writerow([*_NEEDED, "colour", "type"])
+            for row in rows:
+                table.writerows(_write_track(row, unfinished))
+                count += bool(row.jpegs)
+        # The table goes first: without it, the pictures would read as a folder per identity.
+        for name in (TABLE, _IMAGES):
+            (unfinished / name).rename(out / name)
+    return count
+
+
+def read_tracks(root: Path) -> ReidData:
+    file = root / TABLE
+    tracks: dict[str, tuple[str, str, float, float]] = {}
+    track_of: dict[str, str] = {}
+    with Problems() as problems:
+        folder = PictureFolder(root, problems)
+        for line, (name, track, camera, source, *times) in _read_table(file):
+            start, end = map(_seconds, times)
+            facts = camera, source, start, end
+            if not track:
+                problems.add(file, line, "the track is blank.")
+            elif not start <= end:
+                problems.add(file, line, f"start and end must be seconds in order, not '{times[0]}' and '{times[1]}'.")
+            elif tracks.setdefault(track, facts) != facts:
+                problems.add(file, line, f"track '{track}' has another camera, source or time on an earlier line.")
+            else:
+                track_of[folder.find(name, file, line)] = track
+    if not tracks:
+        raise UsageError(f"{file} lists no images.")
+    cameras, sources, starts, ends = zip(*tracks.values(), strict=True)
+    numbers = {track: number for number, track in enumerate(tracks)}
+    members = np.array([numbers[track] for track in track_of.values()])
+    return ReidData(
+        root,
+        "roadsift tracks",
+        Images.of(track_of, cameras=numbered(cameras)[members], tracks=members),
+        together=_seen_together(numbered(sources), np.array(starts), np.array(ends)),
+    )
+
+
+def _write_track(row: TrackRow, root: Path) -> Iterator[list[str]]:
+    """Write a track's pictures, and give the table's row for each."""
+    if not re.fullmatch(r"\w[\w-]*", row.id):
+        raise UsageError(f"'{row.id}' cannot name a track's folder. Use letters, digits and hyphens.")
+    if row.jpegs:
+        (root / _IMAGES / row.id).mkdir()
+    # After an apostrophe, a spreadsheet runs nothing as a formula.
+    camera, source, colour, kind = (
+        re.sub(r"^(?=[^\w/])", "'", str(text)) for text in (row.camera, row.source, row.colour, row.type)
+    )
+    for number, jpeg in enumerate(row.jpegs):
+        name = f"{_IMAGES}/{row.id}/{number}.jpg"
+        (root / name).write_bytes(jpeg)
+        yield [name, row.id, camera, source, f"{row.start:.3f}", f"{row.end:.3f}", colour, kind]
+
+
+def _read_table(file: Path) -> Iterator[tuple[int, list[str]]]:
+    """The line and the needed cells of each row. The header shows where the table starts, and what divides it."""
+    text = read_text(file)
+    header = _HEADER.search(text)
+    above = text.count("\n", 0, header.start()) if header else 0
+    table = csv.reader(io.StringIO(text[header.start() :] if header else text), delimiter=header[1] if header else ",")
+    try:
+        names = [name.strip().lower() for name in next(table, [])]
+        if missing := [name for name in _NEEDED if name not in names]:
+            raise UsageError(f"{file}, line {above + 1}: the header lacks these columns: {', '.join(missing)}.")
+        for cells in table:
+            if any(cell.strip() for cell in cells):
+                row = dict(zip(names, cells, strict=False))
+                yield above + table.line_num, [row.get(name, "").strip() for name in _NEEDED]
+    except csv.Error as error:
+        raise UsageError(f"{file}, line {above + table.line_num}: {error}. Look for an unclosed quote.") from error
+
+
+def _seconds(text: str) -> float:
+    """A number with a decimal point or comma, else NaN."""
+    return float(text.replace(",", ".")) if re.fullmatch(r"-?\d*[.,]?\d+", text) else math.nan
+
+
+def _seen_together(sources: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    """Pairs that overlap, or start at one instant as in a photo. One that starts as another ends may continue it."""
+    # Complex numbers sort by their real part first, so one search covers every source.
+    begun = sources + 1j * starts
+    order = np.argsort(begun, kind="stable")
+    order = order[sources[order] != UNKNOWN]
+    begun, ended = begun[order], (sources + 1j * ends)[order]
+    stops = np.maximum(np.searchsorted(begun, ended), np.searchsorted(begun, begun, side="right"))
+    counts = stops - np.arange(len(order)) - 1
+    earlier = np.repeat(np.arange(len(order)), counts)
+    later = np.arange(counts.sum()) + np.repeat(stops - counts.cumsum(), counts)
+    return np.sort(np.c_[order[earlier], order[later]], axis=1)

@@ -114,7 +114,9 @@ def test_vehicleid_draws_one_gallery_image_for_each_identity(tmp_path):
 
 
 def test_veri_wild_takes_cameras_from_its_table(tmp_path):
-    query, gallery = sides(read_reid(layouts.veri_wild(tmp_path), subset=4))
+    table = layouts.veri_wild(tmp_path) / "train_test_split/vehicle_info.txt"
+    put(table, ['"' + line.replace(";", '","') + '"' for line in table.read_text().splitlines()] + [",,,"])
+    query, gallery = sides(read_reid(tmp_path, subset=4))
     assert (query.identities.tolist(), query.cameras.tolist()) == ([7, 8, 9, 10], [1] * 4)
     assert gallery.cameras.tolist() == [1, 2, 2] * 4
     with pytest.raises(UsageError, match=r"no test subset 3000\. It has: 2, 4"):
@@ -187,6 +189,7 @@ def test_many_missing_images_are_counted(tmp_path):
         (["a.jpg"], "a folder for each vehicle"),
         (["image_train/a.jpg"], "a.jpg: its name must start with the identity"),
         (["image_train/a.txt"], "laid out like VeRi, but has no images"),
+        (["image_train/1_c1_1.jpg", "name_train.txt"], "name_train.txt is empty"),
         (["image_test/1_c1_1.jpg"], "0 queries and 1 gallery"),
         (["train_test_split/train_list.txt"], "neither VERI-Wild's"),
         (["a/tracks.csv", "b/image_train/1_c1_1.jpg"], "several data sets. Give one: a, b"),

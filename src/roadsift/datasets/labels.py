@@ -1,6 +1,7 @@
 """Read label files, find the pictures that they name, and say where they are wrong."""
 
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Self
@@ -93,14 +94,16 @@ def read_text(file: Path) -> str:
         raise UsageError(f"{file} cannot be read: {error.strerror}.") from error
     if "\0" in text:
         raise UsageError(f"{file} is not UTF-8 text. Save it as UTF-8.")
+    if not text.strip():
+        raise UsageError(f"{file} is empty.")
     return text
 
 
-def read_lines(file: Path, separator: str | None = None) -> Iterator[tuple[int, list[str]]]:
-    """The number and the fields of each line that is not blank."""
+def read_lines(file: Path, separator: str = r"\s") -> Iterator[tuple[int, list[str]]]:
+    """The number and the fields of each line that has any. `separator` is a regular expression."""
     for number, line in enumerate(read_text(file).split("\n"), 1):
-        if line.strip():
-            yield number, [field.strip() for field in line.split(separator)]
+        if fields := [field for piece in re.split(separator, line) if (field := piece.strip(' "'))]:
+            yield number, fields
 
 
 def is_label(text: str) -> bool:

@@ -62,7 +62,7 @@ def _wild_key(name: str) -> str:
 
 def _wild_cameras(file: Path, problems: Problems) -> dict[str, int]:
     cameras = {}
-    for row, (line, fields) in enumerate(read_lines(file, ";")):
+    for row, (line, fields) in enumerate(read_lines(file, "[;,\t]")):
         if len(fields) > 1 and is_label(fields[1]):
             cameras[_wild_key(fields[0])] = int(fields[1])
         elif row:  # The first is the header.

@@ -122,7 +122,11 @@ def _read_table(file: Path) -> Iterator[tuple[int, list[str]]]:
 
 def _seconds(text: str) -> float:
     """A number with a decimal point or comma, else NaN."""
-    return float(text.replace(",", ".")) if re.fullmatch(r"-?\d*[.,]?\d+", text) else math.nan
+    try:
+        seconds = float(text.replace(",", "."))
+    except ValueError:
+        return math.nan
+    return seconds if math.isfinite(seconds) else math.nan
 
 
 def _seen_together(sources: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:

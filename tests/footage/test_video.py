@@ -111,7 +111,7 @@ def test_joined_streams_run_on_at_the_first_size(tmp_path):
         assert video.damage is None
         last = next(video.frames(3.9))
     assert last.rgb().shape == (48, 64, 3)
-    assert number_in(last.crop(0, 0, 64, 10)) == 39
+    assert number_in(last.rgb()) == 39
 
 
 def test_a_bare_stream_copied_into_mp4_plays_in_order(tmp_path):
@@ -185,13 +185,11 @@ def test_rotation_flags(tmp_path, rotation, mirrored):
     assert difference(frame.rgb(width // 2, height // 2), expected[::2, ::2]) <= 5
     grey = cv2.cvtColor(expected[::4, ::4].copy(), cv2.COLOR_RGB2GRAY)
     assert difference(frame.grey(width // 4, height // 4), grey) <= 2
-    assert np.abs(frame.crop(5, 7, 41, 38).astype(int) - frame.rgb()[7:38, 5:41]).max() <= 2
 
 
 def test_pixels_are_made_square(tmp_path):
     frame = first_frame(write_video(tmp_path / "a.mp4", [quadrants()], pixel_aspect=Fraction(2)))
     assert difference(frame.rgb(), quadrants(128, 48)) <= 5
-    assert difference(frame.crop(64, 0, 128, 24), quadrants(128, 48)[:24, 64:]) <= 5
 
 
 @pytest.mark.parametrize(
@@ -213,7 +211,6 @@ def test_pixel_formats(tmp_path, codec, pixel_format, size):
     frame = first_frame(write_video(tmp_path / "a.avi", [picture], codec=codec, pixel_format=pixel_format))
     expected = np.dstack([grey] * 3) if pixel_format == "gray" else picture
     assert difference(frame.rgb(), expected) <= 5
-    assert difference(frame.crop(3, 3, 20, 20), expected[3:20, 3:20]) <= 5
     assert difference(frame.grey(*size), grey) <= 2
 
 
@@ -222,20 +219,13 @@ def test_the_colour_matrix_is_obeyed_unless_it_is_nonsense(tmp_path, matrix, red
     path = write_video(tmp_path / "a.mp4", [quadrants()], codec_options={"colorspace": str(matrix)})
     frame = first_frame(path)
     assert frame.rgb()[8, 8].tolist() == pytest.approx(red, abs=5)
-    assert frame.crop(8, 8, 9, 9)[0, 0].tolist() == pytest.approx(red, abs=5)
-
-
-def test_crops_are_cut_to_the_picture(tmp_path):
-    frame = first_frame(write_video(tmp_path / "a.mp4", [quadrants()]))
-    assert frame.crop(-9.5, 40, 10.2, 900).shape == (8, 10, 3)
-    assert frame.crop(70, 5, 80, 5).shape == (1, 1, 3)
 
 
 def test_frames_outlive_the_video_and_convert_in_any_thread(tmp_path):
     with Video(write_video(tmp_path / "a.mp4", numbered(60))) as video:
         frames = list(video.frames())
     with ThreadPoolExecutor(4) as pool:
-        numbers = pool.map(lambda frame: (number_in(frame.rgb()), number_in(frame.crop(0, 0, 64, 9))), frames)
+        numbers = pool.map(lambda frame: (number_in(frame.rgb()), number_in(frame.grey(32, 24))), frames)
     assert list(numbers) == [(index, index) for index in range(60)]
 
 

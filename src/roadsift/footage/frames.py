@@ -8,9 +8,8 @@ import cv2
 import numpy as np
 from av.video.reformatter import ColorRange, VideoReformatter
 
-_PLANAR_420 = {"yuv420p", "yuvj420p"}
 # The first plane of these is the picture in grey, a byte a pixel.
-_LUMA_FIRST = _PLANAR_420 | {"yuv422p", "yuvj422p", "yuv444p", "yuvj444p", "yuv411p", "nv12", "gray"}
+_LUMA_FIRST = {"yuv420p", "yuvj420p", "yuv422p", "yuvj422p", "yuv444p", "yuvj444p", "yuv411p", "nv12", "gray"}
 _FULL_RANGE = np.clip(np.round((np.arange(256) - 16) * 255 / 219), 0, 255).astype(np.uint8)
 # Values of FFmpeg's AVColorSpace. Cameras write others by mistake, and swscale refuses those.
 _UNSPECIFIED = 2
@@ -39,13 +38,12 @@ class Canvas:
         """A view of stored pixels, rotated and flipped as the file asks."""
         return (stored.swapaxes(0, 1) if self._sideways else stored)[:: self._steps[0], :: self._steps[1]]
 
-    def to_rgb(self, frame: av.VideoFrame, size: tuple[int, int] | None = None) -> np.ndarray:
-        """Stored pixels as RGB, scaled to `size` (width, height) if that is given."""
-        width, height = size or (frame.width, frame.height)
+    def to_rgb(self, frame: av.VideoFrame, size: tuple[int, int]) -> np.ndarray:
+        """Stored pixels as RGB, scaled to `size` (width, height)."""
         with self._lock:
             if frame.colorspace not in _CONVERTIBLE and not frame.format.is_rgb:
                 frame.colorspace = _UNSPECIFIED
-            converted = self._reformatter(size).reformat(frame, width, height, "rgb24", interpolation="AREA", threads=1)
+            converted = self._reformatter(size).reformat(frame, *size, "rgb24", interpolation="AREA", threads=1)
         pixels = converted.to_ndarray()
         return pixels.copy() if converted is frame else pixels
 
@@ -66,39 +64,20 @@ class Frame:
         name = decoded.format.name
         if name not in _LUMA_FIRST or decoded.planes[0].line_size < 0:
             return cv2.cvtColor(self.rgb(width, height), cv2.COLOR_RGB2GRAY)
-        grey = _shrink(_plane(decoded, 0), *size)
+        grey = _shrink(_luma(decoded), *size)
         if name != "gray" and decoded.color_range != ColorRange.JPEG:
             grey = cv2.LUT(grey, _FULL_RANGE)
         return np.ascontiguousarray(self._canvas.upright(grey))
 
     def rgb(self, width: int | None = None, height: int | None = None) -> np.ndarray:
         """The picture, at the video's size unless another is given: uint8 (height, width, 3)."""
-        return np.ascontiguousarray(self._rgb_view(width or self._canvas.width, height or self._canvas.height))
-
-    def crop(self, left: float, top: float, right: float, bottom: float) -> np.ndarray:
-        """A copy of a region as uint8 RGB. The box is cut to the picture, and keeps at least one pixel."""
-        canvas, decoded = self._canvas, self._decoded
-        left, right = _span(left, right, canvas.width)
-        top, bottom = _span(top, bottom, canvas.height)
-        unscaled = canvas.turned(decoded.width, decoded.height) == (canvas.width, canvas.height)
-        if not unscaled or decoded.format.name not in _PLANAR_420 or decoded.width % 2 or decoded.height % 2:
-            return self._rgb_view(canvas.width, canvas.height)[top:bottom, left:right].copy()
-
-        # Convert only the region, widened to whole 2x2 blocks because those share their colour.
-        x0, y0, x1, y1 = left // 2, top // 2, (right + 1) // 2, (bottom + 1) // 2
-        region = av.VideoFrame(2 * (x1 - x0), 2 * (y1 - y0), decoded.format.name)
-        region.colorspace, region.color_range = decoded.colorspace, decoded.color_range
-        for index, scale in enumerate((2, 1, 1)):
-            source = canvas.upright(_plane(decoded, index))
-            _plane(region, index)[:] = source[scale * y0 : scale * y1, scale * x0 : scale * x1]
-        return canvas.to_rgb(region)[top - 2 * y0 : bottom - 2 * y0, left - 2 * x0 : right - 2 * x0].copy()
-
-    def _rgb_view(self, width: int, height: int) -> np.ndarray:
-        return self._canvas.upright(self._canvas.to_rgb(self._decoded, self._canvas.turned(width, height)))
+        canvas = self._canvas
+        size = canvas.turned(width or canvas.width, height or canvas.height)
+        return np.ascontiguousarray(canvas.upright(canvas.to_rgb(self._decoded, size)))
 
 
-def _plane(frame: av.VideoFrame, index: int) -> np.ndarray:
-    plane = frame.planes[index]
+def _luma(frame: av.VideoFrame) -> np.ndarray:
+    plane = frame.planes[0]
     rows = np.frombuffer(plane, np.uint8)  # type: ignore[call-overload]
     return rows.reshape(plane.height, plane.line_size)[:, : plane.width]
 
@@ -110,8 +89,3 @@ def _shrink(grey: np.ndarray, width: int, height: int) -> np.ndarray:
             break
         grey = cv2.resize(grey, (columns // 2, rows // 2), interpolation=cv2.INTER_AREA)
     return cv2.resize(grey, (width, height), interpolation=cv2.INTER_AREA)
-
-
-def _span(low: float, high: float, size: int) -> tuple[int, int]:
-    first = min(max(round(low), 0), size - 1)
-    return first, min(max(round(high), first + 1), size)

@@ -1,18 +1,41 @@
 """Write a file so that it is either whole or as it was."""
 
+import os
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from roadsift.errors import RoadsiftError
+
+# /dev/stdout and its like lead to whatever the shell has opened, which may be a regular file.
+_STREAM_FOLDERS = (Path("/dev"), Path("/dev/fd"))
+
+
+class UnwritableError(RoadsiftError, OSError):
+    """A file cannot be written."""
+
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A hidden path to write to, with the same suffix, that becomes `path` if the block ends well."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    unfinished = path.with_name(f".{uuid.uuid4().hex}{path.suffix}")
+    """A hidden path to write to, with the same suffix, that becomes `path` if the block ends well.
+
+    A link is written through. A pipe or a device cannot be replaced, and is written to directly.
+    """
     try:
-        yield unfinished
-        unfinished.replace(path)
-    finally:
-        unfinished.unlink(missing_ok=True)
+        if path.exists() and (not path.is_file() or path.absolute().parent in _STREAM_FOLDERS):
+            yield path
+            return
+        target = Path(os.path.realpath(path))
+        if not target.parent.exists():
+            target.parent.mkdir(parents=True, exist_ok=True)
+        unfinished = target.with_name(f".{uuid.uuid4().hex}{path.suffix}")
+        try:
+            yield unfinished
+            unfinished.replace(target)
+        finally:
+            unfinished.unlink(missing_ok=True)
+    except UnwritableError:
+        raise
+    except OSError as error:
+        raise UnwritableError(f"Cannot write {path}: {error.strerror or error}") from error

@@ -5,9 +5,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from roadsift.errors import UsageError
-from roadsift.footage.cameras import camera_name, camera_names
+from roadsift.footage.cameras import camera_names
 
 ROOT = Path("/my_data/gate")
+
+
+def camera_name(path, given=None):
+    return camera_names([path], given)[0]
 
 
 @pytest.mark.parametrize(
@@ -59,10 +63,32 @@ def test_the_folder_names_the_camera(path):
         {"in_cam1_20240501_130000.mp4": "in-cam1", "out_cam1_20240501_130000.mp4": "out-cam1"},
         {"VID_20240501_130000.mp4": "gate", "IMG_20240501_130000.jpg": "gate"},
         {"image_query/0001_c001_0_0.jpg": "c001", "image_test/0002_c001_0_0.jpg": "c001"},
+        {"20240501_130000_Yard.mp4": "Yard", "20240501_130000_Door.mp4": "Door", "20240501_140007_Door.mp4": "Door"},
+        {"01_20240501130000.mp4": "ch01", "02_20240501130000.mp4": "ch02"},
+        {"Yard_2024-05-01.mp4": "Yard", "Door_2024-05-01.mp4": "Door", "Copy of Door_2024-05-01 (1).mp4": "Door"},
+        {"2024-05-01/Yard_130000.mp4": "Yard", "2024-05-01/Door_130000.mp4": "Door"},
     ],
 )
 def test_files_seen_together(cameras):
     assert camera_names([ROOT / path for path in cameras]) == list(cameras.values())
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("20240501130000_001.mp4", "20240501130000_002.mp4", "20240501130000_part3.mp4", "20240501130000_part4.mp4"),
+        ("01_20240501130000.mp4", "02_20240501131000.mp4"),
+        ("01_2024-05-01.mp4", "02_2024-05-01.mp4", "morning_2024-05-01.mp4", "evening_2024-05-01.mp4"),
+        ("20240501130000_Yard.mp4", "20240501130000_Yard (1).mp4", "20240501130000_Yard - Copy.mp4"),
+        ("20240501130000_motion.mp4", "20240501130000_person.mp4", "20240501130000_vehicle.mp4"),
+        ("20240501130000_red.jpg", "20240501130000_blue.jpg"),
+        ("2024-05-01/crash.mp4", "2024-05-01/queue.mp4", "2024-05-01 crash.mp4", "2024-05-01 queue.mp4"),
+        ("2019-06-28_13-02-35.503167_00001.03601.mp4", "2019-06-28_13-03-07.370509_00001.06514.mp4"),
+        ("20240501130000.mp4", "REC_A_20240501140000.mp4", "Copy of 20240501150000.mp4"),
+    ],
+)
+def test_counters_copies_tags_and_titles_are_not_cameras(names):
+    assert set(camera_names([ROOT / name for name in names])) == {"gate"}
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,8 @@ from functools import lru_cache
 from pathlib import Path
 
 from roadsift.errors import UsageError
-from roadsift.footage.stamps import PUNCTUATION, stamp_in_name, without_dates
+from roadsift.footage.files import kind_of
+from roadsift.footage.stamps import PUNCTUATION, stamp_in_name, stamp_in_path, without_dates
 
 _PLACEHOLDER = "{camera}"
 _WILDCARDS = {_PLACEHOLDER: "(?P<camera>[^/]+?)", "**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
@@ -32,6 +33,17 @@ _GENERIC = re.compile(
     r"|photo|capture|motion|event|alarm|mdalarm|manual|normal|no|ev|pa|dst|main|sub|[\W_\d])*",
     re.IGNORECASE,
 )
+# Words that tell recordings of one camera apart: events, streams, parts and edits.
+_TAG = re.compile(
+    r"(?:person|people|human|face|vehicle|car|animal|pet|object|intrusion|line|crossing|alert|trigger(?:ed)?"
+    r"|detect(?:ed|ion)|timer|scheduled?|continuous|regular|parking|emergency|lock(?:ed)?|sos|timelapse"
+    r"|stream|extra|hd|sd|hi|high|lo|low|res|preview|proxy|thumb|small|raw|part|pt|seg|segment|take|chunk|of|to"
+    r"|copy|kopie|copie|backup|orig|original|edit|edited|trim|trimmed|cut|converted|fixed|final|old|new"
+    r"|morning|noon|afternoon|evening|night|day|am|pm)\d*",
+    re.IGNORECASE,
+)
+_WORD = re.compile(r"(?<![^\W_])[^\W\d_]{2,}\d{0,2}(?![^\W_])")
+_COPY_PREFIX = re.compile(r"^(?:(?:copy|kopie|copie|copia)(?: \(\d+\))? (?:of|von|van|de|di)[ _])+", re.IGNORECASE)
 _ADDRESS = re.compile(r"\d+\.\d+\.\d+\.\d+")
 # Folders that cameras make on their memory cards.
 _CARD_FOLDER = re.compile(r"DCIM|\d{3}[A-Z_][A-Z_\d]{4}|PRIVATE|AVCHD|BDMV|STREAM")
@@ -41,18 +53,14 @@ _AXIS_RECORDING = re.compile(r"^[\dA-F]{4}_(?=[\dA-F]{12}$)")
 Place = tuple[str, ...]
 
 
-def camera_name(path: Path, given: str | None = None) -> str:
-    """The camera of one file, taken alone."""
-    return camera_names([path], given)[0]
-
-
 def camera_names(paths: Sequence[Path], given: str | None = None) -> list[str]:
     """The camera of each file.
 
     `given` is a name, a pattern with `{camera}`, or a regular expression with a group. Without it
     the camera is the channel in the file's name, else the name before the time in a folder that
-    holds several such names, else the nearest folder that is not a date. One name found in
-    different places is several cameras: siteA-ch01 and siteB-ch01.
+    holds several such names, else what tells apart a folder's videos of one time, else the nearest
+    folder that is not a date. One name found in different places is several cameras: siteA-ch01
+    and siteB-ch01.
     """
     if given is not None:
         return _given_names(paths, given.strip())
@@ -62,16 +70,30 @@ def camera_names(paths: Sequence[Path], given: str | None = None) -> list[str]:
         if label and not channel:
             labels[place].add(label)
 
+    simultaneous = _simultaneous([(path, clue[0]) for path, clue in zip(paths, clues, strict=True) if not clue[1]])
     cameras: list[tuple[str, Place]] = []
-    for place, channel, label in clues:
+    for path, (place, channel, label) in zip(paths, clues, strict=True):
         if channel:
             cameras.append((channel, (*place, label) if label else place))
         elif label and len(labels[place]) > 1:
             cameras.append((label, place))
+        elif place in simultaneous and (remainder := _remainder(path)) in simultaneous[place]:
+            cameras.append((remainder, place))
         else:
             cameras.append((place[-1] if place else "camera", place[:-1]))
     names = _distinct_names(set(cameras))
     return [names[camera] for camera in cameras]
+
+
+def is_pattern(given: str) -> bool:
+    """Whether --camera takes names from paths, and is not a name itself."""
+    return _pattern(given.strip()) is not None
+
+
+def is_recorders_name(path: Path) -> bool:
+    """Whether a file is numbered or lies on a memory card, so that another recording may come by its name."""
+    numbered = re.search(r"\d", without_dates(path.stem))
+    return bool(numbered or _CARD_FOLDER.fullmatch(path.parent.name))
 
 
 def _given_names(paths: Sequence[Path], given: str) -> list[str]:
@@ -115,7 +137,7 @@ def _pattern(given: str) -> re.Pattern[str] | None:
 def _clues(path: Path) -> tuple[Place, str | None, str]:
     """A file's folders without dates, its channel, and the name that stands before its channel or time."""
     place, folder_channel = _place(path.parent)
-    stem, label = path.stem, ""
+    stem, label = _COPY_PREFIX.sub("", path.stem), ""
     if stamp := stamp_in_name(stem):
         label = stem[: stamp.span[0]] if stamp.strength != "day" else ""
         stem = f"{stem[: stamp.span[0]]}|{stem[stamp.span[1] :]}"
@@ -124,6 +146,33 @@ def _clues(path: Path) -> tuple[Place, str | None, str]:
             place = () if _BENCHMARK_CROP.match(path.name) else place
             return place, spelling.format(int(match[1])), _as_name(label[: match.start()])
     return place, folder_channel, _as_name(label)
+
+
+def _simultaneous(files: list[tuple[Path, Place]]) -> dict[Place, set[str]]:
+    """The names in each place that differ between videos of one time, which one camera cannot both have made."""
+    remainders: dict[tuple[Place, object], set[str]] = defaultdict(set)
+    for path, place in files:
+        if kind_of(path.name) == "video" and (remainder := _remainder(path)) and (stamp := stamp_in_path(path)):
+            remainders[place, tuple(stamp.readings.values())].add(remainder)
+    names: dict[Place, set[str]] = defaultdict(set)
+    for (place, _), found in remainders.items():
+        if len(found) > 1:
+            names[place] |= found
+    return names
+
+
+def _remainder(path: Path) -> str:
+    """What may name a camera in a file's name, once times, counters and tags are gone."""
+    stem, stamp = _COPY_PREFIX.sub("", path.stem), stamp_in_path(path)
+    own = stamp_in_name(stem)
+    before, after = (stem[: own.span[0]], stem[own.span[1] :]) if own else (stem, "")
+    if stamp is None or stamp.strength == "day":
+        # What follows a date alone, or stands in a dated folder without a time, is as often a title.
+        before, after = before if own else "", ""
+    elif own and (number := re.fullmatch(r"(\d\d?)[-_ ]", before, re.ASCII)):
+        return _CHANNELS[0][1].format(int(number[1]))
+    words = _WORD.findall(f"{before} {after}")
+    return " ".join(word for word in words if not (_GENERIC.fullmatch(word) or _TAG.fullmatch(word)))
 
 
 def _as_name(label: str) -> str:

@@ -1,4 +1,5 @@
 import io
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -6,6 +7,9 @@ from PIL import Image
 
 from roadsift import Library, UsageError
 from roadsift.footage.video import Video
+from roadsift.search.photos import vehicle_in
+from roadsift.search.sentences import SentenceScorer
+from roadsift.tracks.labels import COLOURS, TYPES
 
 
 @pytest.fixture(scope="module")
@@ -49,6 +53,29 @@ def test_a_scene_finds_its_main_vehicle_or_the_boxed_one(london, notes):
     assert "--box" in notes.said[0]
     hit = london.search(photo=scene, box=track.path.at_times(np.array([5.0]))[0])[0]
     assert (hit.track.id, hit.weak) == (track.id, False)
+
+
+def test_a_car_from_above_is_cut_out_and_a_scene_used_whole_is_noted(engine, overhead, notes):
+    for scene in overhead[70:90:4]:
+        assert vehicle_in(scene, engine.spotter, notes).size < scene.size / 2
+    blank = np.full((360, 640, 3), 120, np.uint8)
+    assert vehicle_in(blank, engine.spotter, notes) is blank
+    assert "all of it is used" in notes.said[-1]
+
+
+def test_ready_made_crops_are_used_as_they_are(engine, pairs, notes):
+    crops = [crop for path in pairs[0] if max((crop := np.array(Image.open(path))).shape) <= 300]
+    assert all(vehicle_in(crop, engine.spotter, notes) is crop for crop in crops)
+    assert len(crops) > 20
+    assert not notes.said
+
+
+def test_a_kindred_colour_ranks_next_but_is_weak(engine):
+    colours = np.array([np.equal(COLOURS, name) for name in ("red", "pink", "unknown", "green")], float)
+    vectors = {"colours": colours, "types": np.tile(np.equal(TYPES, "car"), (4, 1))}
+    scores, weak = SentenceScorer(["a red car"], engine.text).score(SimpleNamespace(vectors=vectors))
+    assert (np.diff(scores) < 0).all()
+    assert weak.tolist() == [False, True, True, True]
 
 
 def test_a_photo_of_no_vehicle_is_weak(london):

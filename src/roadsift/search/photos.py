@@ -5,26 +5,41 @@ from collections.abc import Sequence
 import numpy as np
 
 from roadsift.errors import UsageError
-from roadsift.inference.detections import Spotter
+from roadsift.inference.detections import PERSON, Spotter
 from roadsift.progress import Progress
 from roadsift.tracks.boxes import areas, centres, clipped, cut_out, sizes
 
 _FOUND = 0.7
+_LARGEST_CROP = 300
+"""A picture with no side longer than this is a crop, whatever the detector would make of it."""
 # A picture is a crop already if its vehicle spans this much of it one way, and half as much the other.
 _FILLS = 0.7
 
 
 def vehicle_in(photo: np.ndarray, spotter: Spotter, progress: Progress) -> np.ndarray:
     """A crop as it is, or the most prominent vehicle cut out of a scene."""
-    found, size = spotter.start(photo)(), np.array(photo.shape[1::-1])
-    boxes, scores = found.boxes[found.vehicle >= _FOUND], found.vehicle[found.vehicle >= _FOUND]
+    size = np.array(photo.shape[1::-1])
+    if size.max() <= _LARGEST_CROP:
+        return photo
+    found = spotter.start(photo)()
+    is_vehicle = found.vehicle >= _FOUND
+    if is_vehicle.any():
+        boxes, scores = found.boxes[is_vehicle], found.vehicle[is_vehicle]
+    else:
+        # From above, a detector takes a car for a phone or a toaster.
+        is_thing = (found.strength >= _FOUND) & (found.kinds.argmax(1) != PERSON)
+        boxes, scores = found.boxes[is_thing], found.strength[is_thing]
     spans = sizes(boxes) / size
     if not len(boxes) or ((spans.max(1) >= _FILLS) & (spans.min(1) >= _FILLS / 2)).any():
+        if not is_vehicle.any():
+            progress.note("No vehicle was found in the photo, so all of it is used. If it is a scene, give --box.")
         return photo
     off_centre = np.linalg.norm(centres(boxes) / size - 0.5, axis=1)
     order = np.argsort(-np.sqrt(areas(boxes)) * scores * (1 - off_centre))
-    if len(boxes) > 1:
-        first, *others = (",".join(f"{side:.0f}" for side in box) for box in boxes[order[:4]])
+    first, *others = (",".join(f"{side:.0f}" for side in box) for box in boxes[order[:4]])
+    if not is_vehicle.any():
+        progress.note(f"The photo shows no sure vehicle; searching for the thing at {first}. For another, give --box.")
+    elif others:
         progress.note(
             f"The photo shows {len(boxes)} vehicles; searching for the one at {first}. "
             f"For another, give --box, such as {' or '.join(others)}."

@@ -24,6 +24,14 @@ _LEAD, _LEAD_OF_A_VEHICLE = 3.0, 0.0
 _UNKNOWN_COLOUR = 0.2
 # When there are no more of a type, its nearest kin are the next best thing.
 _KIN = {"truck": ("semi-trailer", 0.3), "semi-trailer": ("truck", 0.05), "bus": ("van", 0.02)}
+# Light and cameras turn each of these colours into the other.
+_KIN_COLOURS = {
+    ("red", "pink"): 0.3,
+    **dict.fromkeys([("red", "orange"), ("red", "purple"), ("red", "brown"), ("pink", "purple")], 0.15),
+    **dict.fromkeys([("blue", "purple"), ("yellow", "orange"), ("orange", "brown")], 0.15),
+    **dict.fromkeys([("white", "grey"), ("grey", "black")], 0.1),
+    **dict.fromkeys([("blue", "black"), ("blue", "grey"), ("blue", "green"), ("brown", "grey")], 0.05),
+}
 
 
 class SentenceScorer:
@@ -48,9 +56,8 @@ class SentenceScorer:
         colours, types = vectors["colours"], vectors["types"]
         score, weak = np.ones(len(types)), np.zeros(len(types), bool)
         if reading.colours:
-            colour = colours @ np.isin(COLOURS, reading.colours)
-            score *= np.where(colours.any(1), colour, _UNKNOWN_COLOUR)
-            weak |= colour < _SURE
+            score *= np.where(colours.any(1), colours @ _colour_weights(reading.colours), _UNKNOWN_COLOUR)
+            weak |= colours @ np.isin(COLOURS, reading.colours) < _SURE
         if reading.types:
             kin = dict(_KIN[name] for name in reading.types if name in _KIN)
             kind = types @ np.array([1.0 if name in reading.types else kin.get(name, 0.0) for name in TYPES])
@@ -64,3 +71,12 @@ class SentenceScorer:
         elif not (reading.colours or reading.types):
             score *= types.sum(1)
         return score, weak
+
+
+def _colour_weights(wanted: Sequence[str]) -> np.ndarray:
+    """How much each of COLOURS counts towards any of those wanted."""
+    kinship = np.eye(len(COLOURS))
+    for pair, weight in _KIN_COLOURS.items():
+        one, other = map(COLOURS.index, pair)
+        kinship[one, other] = kinship[other, one] = weight
+    return kinship[np.isin(COLOURS, wanted)].max(0)

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from zoneinfo import ZoneInfo
@@ -53,8 +54,8 @@ def starts(*files, zone=BERLIN, start=None):
     ],
 )
 def test_recorder_spellings(name):
-    clock = Clock(utc("2024-05-01 11:00"), "Europe/Berlin", "name", guess=False)
-    assert read_clocks([hints(name, recorded="2025-01-01T00:00Z")], BERLIN) == [clock]
+    [clock] = read_clocks([hints(name, recorded="2025-01-01T00:00Z")], BERLIN)
+    assert replace(clock, origin=clock.origin[:4]) == Clock(utc("2024-05-01 11:00"), "Europe/Berlin", "name", False)
 
 
 def test_fractions_of_a_second():
@@ -87,11 +88,34 @@ def test_fractions_of_a_second():
 )
 def test_weaker_signs(file, start, origin):
     assert starts(file) == [start]
-    assert read_clocks([file], BERLIN)[0].origin == origin
+    assert read_clocks([file], BERLIN)[0].origin.startswith(origin)
 
 
 def test_a_sibling_settles_day_and_month():
     assert starts(hints("05-01-2024 13.00.00.mp4"), hints("05-13-2024 13.00.00.mp4"))[0] == "05-01 11:00"
+
+
+@pytest.mark.parametrize(
+    ("name", "given", "start"),
+    [
+        ("20240501_130000.mp4", None, "05-01 17:00"),
+        ("20240501_130000Z.mp4", None, "05-01 13:00"),
+        ("a.mp4", "2024-05-01 14:00", "05-01 18:00"),
+        ("a.mp4", "2024-05-01 14:00Z", "05-01 14:00"),
+        ("a.mp4", None, "12-31 23:50?"),
+    ],
+)
+def test_another_zone_moves_only_local_times_whatever_the_file_is_called_now(name, given, start):
+    [known] = read_clocks([hints(name)], BERLIN, given)
+    renamed = replace(hints("suspect.mp4", modified="2026-06-01"), known=known)
+    assert read_clocks([renamed], BERLIN) == [known]
+    assert starts(renamed, zone=ZoneInfo("America/New_York")) == [start]
+
+
+def test_another_zone_can_have_a_repeated_hour():
+    files = [hints("20241027_023000.mp4"), hints("20241027_023000 (1).mp4")]
+    known = [replace(file, known=read_clocks([file], ZoneInfo("UTC"))[0]) for file in files]
+    assert starts(*known) == ["10-27 00:30?", "10-27 01:30?"]
 
 
 def test_videos_run_on_from_a_given_start():

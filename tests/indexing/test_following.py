@@ -52,6 +52,21 @@ def test_a_parked_car_is_one_track_through_segments_and_while_hidden(library, ov
     assert len(track.path.rows) < 40
 
 
+def test_a_parked_car_is_one_track_at_a_low_frame_rate(library, overhead, tmp_path, notes):
+    (track,) = tracks_of(library, tmp_path, [overhead[WHOLE_CAR]] * 8, fps=0.5)
+    assert span(track) == pytest.approx((0, 14))
+    assert len(library.cameras()[0].covered) == 1
+    assert "under 2 frames a second" in notes.said[0]
+
+
+@pytest.mark.parametrize(("stop", "restart"), [(4, 11), (4, 35), (10.5, 15)])
+def test_a_parked_car_is_one_track_over_a_break_at_a_seam(stop, restart, library, overhead, tmp_path, monkeypatch):
+    monkeypatch.setattr(segments, "LENGTH", 10.0)
+    times = [*np.arange(0, stop, 0.2), *restart + np.arange(0, 2, 0.2)]
+    (track,) = tracks_of(library, tmp_path, [overhead[WHOLE_CAR]] * len(times), fps=5, times=times)
+    assert span(track) == pytest.approx((0, restart + 1.8))
+
+
 @pytest.mark.parametrize("length", [1.6, 2.4, 4.0])
 def test_a_moving_car_is_one_track_across_seams(length, library, overhead, tmp_path, monkeypatch):
     monkeypatch.setattr(segments, "LENGTH", length + 2)
@@ -95,7 +110,7 @@ def test_a_burnt_in_clock_soon_stops_waking_the_detector_but_a_car_does(engine, 
     for number, picture in enumerate(pictures):
         cv2.putText(picture, f"12:00:{number // 12 % 60:02}", (8, 20), cv2.FONT_HERSHEY_SIMPLEX, 0.5, (255,) * 3)
     with Video(write_video(tmp_path / "clock.mp4", pictures, fps=FPS)) as video:
-        spans = SpanMaker(engine.spotter, video.width, video.height).spans(enumerate(video.frames()))
+        spans = SpanMaker(engine.spotter, video.width, video.height, video.fps).spans(enumerate(video.frames()))
         calls = np.array([one.samples[-1].time for one in spans])
     assert ((calls > 60) & (calls < 120)).sum() <= 15
     assert (calls > 120.5).sum() >= 8

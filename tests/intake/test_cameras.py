@@ -1,11 +1,14 @@
 import io
+import json
 from datetime import UTC, datetime, timedelta
 
 import numpy as np
 import pytest
 from PIL import Image
+from typer.testing import CliRunner
 
 from roadsift import UsageError
+from roadsift.cli.cameras import app
 
 
 @pytest.fixture
@@ -25,6 +28,44 @@ def add(library, tmp_path):
 def test_two_sites_stay_apart_when_indexed_in_turns(add):
     names = ["north/2024-05-01/ch01_a.jpg", "south/2024-05-01/ch01_a.jpg", "north/2024-05-02/ch01_a.jpg"]
     assert [add(name).camera for name in names] == ["ch01", "south-ch01", "ch01"]
+
+
+def test_a_new_place_never_takes_the_camera_of_another(add):
+    names = ["town/north/ch01_a.jpg", "town/ch01_a.jpg", "town/ch01_b.jpg", "town/north/ch01_b.jpg"]
+    assert [add(name).camera for name in names] == ["ch01", "town-ch01", "town-ch01", "ch01"]
+
+
+def test_a_given_name_means_the_camera_that_has_it_now_but_a_pattern_follows_a_renaming(library, add):
+    add("p/gate_1.jpg", camera="{camera}_*")
+    library.rename_camera("gate", "old gate")
+    assert add("p/gate_2.jpg", camera="{camera}_*").camera == "old gate"
+    assert [add(f"q/{name}.jpg", camera="gate").camera for name in "ab"] == ["gate"] * 2
+    assert add("q/c.jpg").camera == "gate"
+    assert [(camera.name, camera.files) for camera in library.cameras()] == [("gate", 3), ("old gate", 2)]
+
+
+def test_a_given_start_is_the_true_local_time(library, add):
+    path = add("gate/a.jpg", start="2024-05-01 14:00", timezone="UTC").source
+    library.set_clock("gate", timezone="America/New_York")
+    assert library.tracks()[0].when == "2024-05-01 14:00:00"
+    library.set_clock("gate", shift=3600)
+    library.index(path, start="2024-05-01 14:00")
+    assert library.tracks()[0].when == "2024-05-01 14:00:00"
+
+
+def test_a_later_file_settles_the_day_and_month_of_an_earlier_one(library, add):
+    assert add("gate/05-01-2024 13.00.00.jpg", timezone="UTC").when == "~2024-01-05 13:00:00"
+    add("gate/05-13-2024 13.00.00.jpg")
+    assert library.tracks()[0].when == "2024-05-01 13:00:00"
+
+
+def test_the_command_speaks_of_an_empty_library_and_takes_json_before_its_subcommand(library, add, tmp_path):
+    (tmp_path / "broken.jpg").touch()
+    library.index(tmp_path / "broken.jpg")
+    assert "no cameras yet" in CliRunner().invoke(app, ["--library", str(library.path)]).output
+    add("gate/a.jpg")
+    result = CliRunner().invoke(app, ["--library", str(library.path), "--json", "rename", "gate", "door"])
+    assert json.loads(result.stdout)[0]["name"] == "door"
 
 
 def test_later_footage_follows_a_cameras_name_zone_and_correction(library, add):

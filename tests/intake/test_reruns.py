@@ -30,7 +30,7 @@ def test_a_rerun_reads_nothing_and_footage_is_untouched(library, gate, monkeypat
     before = clip.read_bytes(), clip.stat().st_mtime_ns
     assert library.index(gate).tracks == 1
     stored = contents(library)
-    monkeypatch.setattr("hashlib.file_digest", None)
+    monkeypatch.setattr("roadsift.footage.files.prefix_fingerprints", None)
     monkeypatch.setattr("av.open", None)
     report = library.index(gate)
     assert (report.indexed, report.skipped, report.failures) == (0, 1, {})
@@ -117,6 +117,9 @@ def test_photos_give_a_track_per_vehicle_and_crops_one_each(library, overhead, t
     assert "--crops" in notes.said[0]
     library.index(photos, crops=True)
     assert [track.path.boxes.tolist() for track in library.tracks()] == [[[0, 0, 384, 216]]] * 2
+    assert library.index(photos, crops=None).indexed == 0
+    library.index(photos, crops=False)
+    assert [track.source.name for track in library.tracks()] == ["two.JPG"] * 2
 
 
 def test_a_second_writer_is_told_while_readers_carry_on(london_copy, gate):

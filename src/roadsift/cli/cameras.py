@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 app = typer.Typer(rich_markup_mode=None)
 
+_AS_JSON = "roadsift.cameras.json"
 _SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1, "": 1}
 _AMOUNT = r"(\d+(?:\.\d+)?)\s*([dhms]|$)\s*"
 
@@ -24,8 +25,9 @@ _AMOUNT = r"(\d+(?:\.\d+)?)\s*([dhms]|$)\s*"
 def cameras(context: typer.Context, library: LibraryPath = None, as_json: AsJson = False) -> None:
     """List the cameras, or rename, merge or set the clock of one."""
     remember(context, library)
+    context.meta[_AS_JSON] = as_json
     if context.invoked_subcommand is None:
-        _list(open_library(context, library), as_json)
+        _list(context, open_library(context, library), as_json)
 
 
 @app.command()
@@ -35,7 +37,7 @@ def rename(
     """Give a camera another name. Its later footage follows."""
     opened = open_library(context, library)
     opened.rename_camera(name, new_name)
-    _list(opened, as_json)
+    _list(context, opened, as_json)
 
 
 @app.command()
@@ -49,7 +51,7 @@ def merge(
     """Make several cameras one."""
     opened = open_library(context, library)
     opened.merge_cameras(names, into)
-    _list(opened, as_json)
+    _list(context, opened, as_json)
 
 
 @app.command()
@@ -67,7 +69,7 @@ def clock(
         raise UsageError("Give --shift, --start or --timezone.")
     opened = open_library(context, library)
     opened.set_clock(name, shift=None if shift is None else _seconds(shift), start=start, timezone=timezone)
-    _list(opened, as_json)
+    _list(context, opened, as_json)
 
 
 def show(found: Sequence["CameraInfo"]) -> None:
@@ -83,11 +85,14 @@ def show(found: Sequence["CameraInfo"]) -> None:
         say("~ marks a camera with start times that are guesses; give --start, or see `roadsift cameras clock`.", "dim")
 
 
-def _list(library: "Library", as_json: bool) -> None:
-    if as_json:
-        print_json([camera.summary() for camera in library.cameras()])
+def _list(context: typer.Context, library: "Library", as_json: bool) -> None:
+    found = library.cameras()
+    if as_json or context.meta[_AS_JSON]:
+        print_json([camera.summary() for camera in found])
+    elif found:
+        show(found)
     else:
-        show(library.cameras())
+        say("The library has no cameras yet. Run `roadsift index FOLDER` to add some.")
 
 
 def _seconds(span: str) -> float:

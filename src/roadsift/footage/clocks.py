@@ -11,11 +11,13 @@ from zoneinfo import ZoneInfo
 
 from roadsift.footage.files import kind_of, natural_order
 from roadsift.footage.stamps import Order, Stamp, stamp_in_path
-from roadsift.footage.times import instants, parse_time, zone_named
+from roadsift.footage.times import has_offset, instants, parse_time, zone_named
 
-__all__ = ["Clock", "ClockHints", "parse_time", "read_clocks", "zone_named"]
+__all__ = ["Clock", "ClockHints", "overlaps", "parse_time", "read_clocks", "zone_named"]
 
-Origin = Literal["given", "name", "metadata", "modified"]
+Origin = Literal["given", "name", "metadata", "given instant", "name instant", "metadata instant", "modified"]
+"""Where a start came from. The first three are times on a local clock; the others hold in every zone."""
+_INSTANT: dict[Origin, Origin] = {"given": "given instant", "name": "name instant", "metadata": "metadata instant"}
 
 # Two signs of one start agree if they are this close.
 _AGREEMENT = timedelta(minutes=5)
@@ -47,20 +49,30 @@ class ClockHints:
     """Seconds; 0 for a picture, or if unknown."""
     recorded: datetime | None = None
     """From the metadata; naive if that names no zone."""
+    known: Clock | None = None
+    """The clock that it was given before, perhaps under another name."""
 
 
-def read_clocks(files: Sequence[ClockHints], zone: ZoneInfo, start: datetime | None = None) -> list[Clock]:
+def read_clocks(files: Sequence[ClockHints], zone: ZoneInfo, start: str | datetime | None = None) -> list[Clock]:
     """A clock for each file: from `start`, else its name, its metadata or its modification time.
 
-    Files of one camera settle each other's doubts, so pass all of them, indexed already or not.
+    Files of one camera settle each other's doubts, so pass all of them, indexed already or not. A known
+    clock stays, with its local time read again if the zone is another.
     """
     by_camera: dict[str, list[ClockHints]] = defaultdict(list)
     for file in dict.fromkeys(files):
         by_camera[file.camera].append(file)
     clocks: dict[ClockHints, Clock] = {}
     for group in by_camera.values():
-        clocks |= _found_clocks(group, zone) if start is None else _run_on(group, zone, parse_time(start, zone))
+        clocks |= _found_clocks(group, zone) if start is None else _run_on(group, zone, start)
     return [clocks[file] for file in files]
+
+
+def overlaps(start: datetime, duration: float, other_start: datetime, other_duration: float) -> bool:
+    """Whether two files share more time than consecutive ones of a recorder do."""
+    length, other_length = timedelta(seconds=duration), timedelta(seconds=other_duration)
+    shared = min(start + length, other_start + other_length) - max(start, other_start)
+    return start == other_start or shared > min(_SEAM, length / 2, other_length / 2)
 
 
 @dataclass(frozen=True)
@@ -72,17 +84,22 @@ class _Reading:
     origin: Origin
     guess: bool
 
+    def clock(self, start: datetime, zone: ZoneInfo) -> Clock:
+        origin = _INSTANT.get(self.origin, self.origin) if self.moment.tzinfo else self.origin
+        return Clock(start, zone.key, origin, self.guess)
 
-def _run_on(files: list[ClockHints], zone: ZoneInfo, start: datetime) -> dict[ClockHints, Clock]:
-    """Play one camera's videos one after another from `start`. Its pictures all get `start`."""
-    clocks = {}
+
+def _run_on(files: list[ClockHints], zone: ZoneInfo, typed: str | datetime) -> dict[ClockHints, Clock]:
+    """Play one camera's videos one after another from a typed time. Its pictures all get that time."""
+    clocks, start = {}, parse_time(typed, zone)
+    origin: Origin = "given instant" if has_offset(typed) else "given"
     next_video, pictures = start, 0
     for file in sorted(files, key=lambda file: natural_order(file.path)):
         if kind_of(file.path.name) == "picture":
-            clocks[file] = Clock(start, zone.key, "given", guess=pictures > 0)
+            clocks[file] = Clock(start, zone.key, origin, guess=pictures > 0)
             pictures += 1
         else:
-            clocks[file] = Clock(next_video, zone.key, "given", guess=next_video != start)
+            clocks[file] = Clock(next_video, zone.key, origin, guess=next_video != start)
             next_video += timedelta(seconds=file.duration or 1)
     return clocks
 
@@ -94,13 +111,26 @@ def _found_clocks(files: list[ClockHints], zone: ZoneInfo) -> dict[ClockHints, C
     clocks, repeated = {}, []
     for file, stamp in zip(files, stamps, strict=True):
         reading = _best_reading(file, stamp, orders, zone)
+        if file.known and not (reading.origin == "name" and _is_guess_from(file.known, stamp)):
+            if file.known.zone == zone.key or file.known.origin not in _INSTANT:
+                clocks[file] = replace(file.known, zone=zone.key)
+                continue
+            local = file.known.start.astimezone(ZoneInfo(file.known.zone)).replace(tzinfo=None)
+            reading = _Reading(file, local, file.known.origin, file.known.guess)
         first, second = instants(reading.moment, zone)
         if first < second:
             repeated.append(reading)
         else:
             # A time in the skipped hour comes from a recorder that did not change its clock.
-            clocks[file] = Clock(first, zone.key, reading.origin, reading.guess or first != second)
+            clocks[file] = replace(reading, guess=reading.guess or first != second).clock(first, zone)
     return clocks | _unfold(repeated, clocks, zone)
+
+
+def _is_guess_from(clock: Clock, stamp: Stamp | None) -> bool:
+    """Whether a clock is a guess made from this very stamp, so that reading that again can only better it."""
+    if stamp is None or not clock.guess or not clock.origin.startswith("name"):
+        return False
+    return any(clock.start in instants(moment, ZoneInfo(clock.zone)) for moment in stamp.readings.values())
 
 
 def _best_reading(file: ClockHints, stamp: Stamp | None, orders: set[Order], zone: ZoneInfo) -> _Reading:
@@ -167,7 +197,7 @@ def _unfold(readings: list[_Reading], settled: dict[ClockHints, Clock], zone: Zo
         start = claims.get(reading.file)
         rivals = [(file, other) for file, other in claims.items() if file is not reading.file]
         if start and not _collides(reading.file, start, rivals):
-            clocks[reading.file] = Clock(start, zone.key, reading.origin, reading.guess)
+            clocks[reading.file] = reading.clock(start, zone)
             taken.append((reading.file, start))
         else:
             doubtful.append(replace(reading, guess=True))
@@ -179,7 +209,7 @@ def _unfold(readings: list[_Reading], settled: dict[ClockHints, Clock], zone: Zo
     for reading in sorted(doubtful, key=likely_order):
         first, second = instants(reading.moment, zone)
         start = second if _collides(reading.file, first, taken) else first
-        clocks[reading.file] = Clock(start, zone.key, reading.origin, reading.guess)
+        clocks[reading.file] = reading.clock(start, zone)
         taken.append((reading.file, start))
     return clocks
 
@@ -195,12 +225,7 @@ def _witnessed_pass(reading: _Reading, zone: ZoneInfo) -> datetime | None:
 
 def _collides(file: ClockHints, start: datetime, taken: list[tuple[ClockHints, datetime]]) -> bool:
     """Whether a video that started then would overlap another. Pictures take up no time."""
-    length = timedelta(seconds=file.duration)
-    for other, other_start in taken:
-        if "picture" in (kind_of(file.path.name), kind_of(other.path.name)):
-            continue
-        other_length = timedelta(seconds=other.duration)
-        overlap = min(start + length, other_start + other_length) - max(start, other_start)
-        if start == other_start or overlap > min(_SEAM, length / 2, other_length / 2):
-            return True
-    return False
+    return kind_of(file.path.name) != "picture" and any(
+        kind_of(other.path.name) != "picture" and overlaps(start, file.duration, other_start, other.duration)
+        for other, other_start in taken
+    )

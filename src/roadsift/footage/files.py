@@ -4,15 +4,18 @@ import hashlib
 import os
 import re
 import stat
+import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from roadsift.errors import UnreadableError, UsageError
+from roadsift.progress import Advance
 
 Kind = Literal["video", "picture"]
 
+_BLOCK = 1 << 20
 _VIDEO = (
     "mp4 m4v mov qt 3gp 3g2 avi mkv webm ts mts m2ts m2t mpg mpeg vob ps asf wmv flv f4v ogv mxf "
     "dav ifv h264 264 avc h265 265 hevc mjpeg mjpg"
@@ -56,13 +59,24 @@ def find_media(paths: Iterable[Path], skip: Iterable[Path] = ()) -> tuple[list[M
     return sorted(search.files, key=lambda file: str(file.path)), sorted(set(search.problems))
 
 
-def fingerprint(path: Path) -> str:
+def fingerprint(path: Path, advance: Advance = lambda amount: None) -> str:
     """The SHA-256 of a file's whole content, in hexadecimal."""
+    return prefix_fingerprints(path, [sys.maxsize], advance)[0]
+
+
+def prefix_fingerprints(path: Path, lengths: Iterable[int], advance: Advance) -> list[str]:
+    """The fingerprints of a file's first so many bytes, shortest first, from one reading."""
+    digest, found = hashlib.sha256(), []
     try:
         with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+            for length in sorted(lengths):
+                while block := file.read(min(_BLOCK, length - file.tell())):
+                    digest.update(block)
+                    advance(len(block))
+                found.append(digest.hexdigest())
     except OSError as error:
         raise UnreadableError(f"{path} cannot be read: {error.strerror}") from error
+    return found
 
 
 def kind_of(name: str) -> Kind | None:

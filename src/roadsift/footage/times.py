@@ -46,6 +46,11 @@ def parse_time(text: str | datetime, zone: ZoneInfo) -> datetime:
     raise UsageError(f"'{text}' happened twice in {zone.key}: the clocks went back. Write {spellings}.")
 
 
+def has_offset(text: str | datetime) -> bool:
+    """Whether a typed time means the same instant in every zone."""
+    return (text if isinstance(text, datetime) else _parse(text)).tzinfo is not None
+
+
 def instants(moment: datetime, zone: ZoneInfo) -> tuple[datetime, datetime]:
     """A time in UTC, by the offset before a clock change and by the one after it.
 

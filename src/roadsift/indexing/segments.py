@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, islice
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from roadsift.indexing.describing import Subject, describe
 from roadsift.indexing.evidence import weigh
 from roadsift.indexing.following import follow
 from roadsift.indexing.prefetch import prefetched
-from roadsift.indexing.spans import GAP, Span, SpanMaker
+from roadsift.indexing.spans import Span, SpanMaker, longest_step
 from roadsift.inference.engine import Engine
 from roadsift.progress import Advance
 from roadsift.tracks.boxes import edges_touched
@@ -40,14 +40,14 @@ class Segment:
 def index_video(
     video: Video, source: str, engine: Engine, advance: Advance, first_segment: int = 0, first_frame: int = 0
 ) -> Iterator[Segment]:
-    """The segments from `first_segment` on, which starts at frame number `first_frame`."""
+    """The segments from `first_segment` on, which starts at frame number `first_frame`, if there are any."""
     with closing(prefetched(video.frames(first_segment * LENGTH))) as decoded:
         frames = enumerate(decoded, first_frame)
-        waiting = [next(frames)]
+        waiting = list(islice(frames, 1))
         while waiting:
             reader = _SegmentReader(waiting, frames, 1 / video.fps, advance)
             background = Background()
-            spans = SpanMaker(engine.spotter, video.width, video.height).spans(reader)
+            spans = SpanMaker(engine.spotter, video.width, video.height, video.fps).spans(reader)
             subjects = _subjects(_offered(spans, background), source, reader.number)
             observations = list(describe(subjects, engine))
             waiting = reader.beyond
@@ -80,7 +80,7 @@ class _SegmentReader:
 
     def _cover(self, time: float) -> None:
         start, until = self.covered[-1] if self.covered else (time, time)
-        if self.covered and time - until <= GAP:
+        if self.covered and time - until <= longest_step(1 / self._period):
             self.covered[-1] = start, time + self._period
         else:
             self.covered.append((time, time + self._period))

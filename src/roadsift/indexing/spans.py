@@ -17,10 +17,11 @@ SAMPLE_INTERVAL = 0.06
 """Frames closer together than this many seconds add nothing to following."""
 DETECT_INTERVAL = 0.45
 """The detector waits this long after a call, however much changes."""
+LOWEST_FPS = 2.0
+"""Below this rate, a vehicle may move too far between frames to be followed."""
 _LONGEST_WAIT = 30.0
 _LOOK_BACK = 1.0
-GAP = 1.5
-"""Frames further apart than this many seconds have a break in the recording between them."""
+_GAP, _GAP_IN_FRAMES = 1.5, 3
 _GREY_AREA, _THUMBNAIL_AREA = 640 * 360, 160 * 90
 # Calls under way. Fixed, so that the sensor learns at the same frames on every machine.
 _AHEAD = 6
@@ -56,9 +57,14 @@ class _Call:
     after_gap: bool
 
 
+def longest_step(fps: float) -> float:
+    """Frames further apart than this many seconds have a break in the recording between them."""
+    return max(_GAP, _GAP_IN_FRAMES / fps)
+
+
 class SpanMaker:
-    def __init__(self, spotter: Spotter, width: int, height: int) -> None:
-        self._spotter = spotter
+    def __init__(self, spotter: Spotter, width: int, height: int, fps: float) -> None:
+        self._spotter, self._longest_step = spotter, longest_step(fps)
         self._size = width, height
         self._grey_size = _fitted(width, height, _GREY_AREA)
         self._thumbnail_size = _fitted(*self._grey_size, _THUMBNAIL_AREA)
@@ -75,7 +81,7 @@ class SpanMaker:
             grey = frame.grey(*self._grey_size)
             thumbnail = cv2.resize(grey, self._thumbnail_size, interpolation=cv2.INTER_AREA)
             cut = latest is None or is_cut(latest[1], thumbnail)
-            gap = not cut and latest is not None and frame.time - latest[0].time > GAP
+            gap = not cut and latest is not None and frame.time - latest[0].time > self._longest_step
             if latest and (cut or gap) and self._waiting:
                 self._call(*latest)
             if cut:

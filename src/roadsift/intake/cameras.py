@@ -81,7 +81,7 @@ def set_clock(store: Store, name: str, shift: float | None, start: str | datetim
     cameras = {key: camera for key, camera in store.cameras().items() if camera.name == name}
     sources = [source for source in store.sources().values() if source.camera in cameras]
     if timezone is not None:
-        sources = with_clocks(sources, zone_named(timezone))
+        sources = with_clocks(sources, cameras, zone_named(timezone))
     if start is not None:
         first = min(sources, key=lambda source: source.start)
         shift = (parse_time(start, ZoneInfo(first.zone)) - first.start).total_seconds()

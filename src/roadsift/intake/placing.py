@@ -1,43 +1,59 @@
-"""Give each source its camera and its clock."""
+"""Give sources their place in time."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from datetime import UTC, datetime
-from pathlib import Path
+from datetime import UTC, datetime, timedelta
+from typing import cast
 from zoneinfo import ZoneInfo
 
-from roadsift.footage.cameras import camera_names
-from roadsift.footage.clocks import ClockHints, parse_time, read_clocks
-from roadsift.store.records import Source
+from roadsift.footage.clocks import Clock, ClockHints, Origin, overlaps, read_clocks
+from roadsift.progress import Progress
+from roadsift.store.records import Camera, Source
 
 
-def camera_keys(paths: Sequence[Path], known: Mapping[Path, str], given: str | None) -> list[str]:
-    """The camera of each path. Unless one is given, a new file joins the known files that it lies among."""
-    if given is not None:
-        return [_storable(name) for name in camera_names(paths, given)]
-    if not paths:
-        return []
-    # Names depend on what else there is, as with two sites that each have a ch01, so the known files count.
-    names = camera_names([*paths, *known])
-    neighbours: dict[str, set[str]] = defaultdict(set)
-    for name, key in zip(names[len(paths) :], known.values(), strict=True):
-        neighbours[name].add(key)
-    return [min(neighbours[name]) if len(neighbours[name]) == 1 else _storable(name) for name in names[: len(paths)]]
+def with_clocks(
+    sources: Sequence[Source], cameras: Mapping[str, Camera], zone: ZoneInfo, start: str | datetime | None = None
+) -> list[Source]:
+    """The sources with starts in `zone`. One that has a start keeps its local time, unless `start` is given."""
 
+    def shift(source: Source) -> timedelta:
+        # A given start is the true time, while a stored one has its camera's correction still to be added.
+        return timedelta(seconds=cameras[source.camera].correction if is_given(source) else 0)
 
-def with_clocks(sources: Collection[Source], zone: ZoneInfo, start: str | datetime | None = None) -> list[Source]:
-    """The sources with their starts read afresh. One that the user gave stays, unless another is given."""
     hints = [
-        ClockHints(s.path, s.camera, datetime.fromtimestamp(s.files[0].mtime_ns / 1e9, UTC), s.duration, s.recorded)
-        for s in sources
+        hints_of(
+            one, Clock(one.start + shift(one), one.zone, cast(Origin, one.origin), one.guess) if one.zone else None
+        )
+        for one in sources
     ]
-    clocks = read_clocks(hints, zone, None if start is None else parse_time(start, zone))
-    return [
-        replace(source, zone=zone.key) if source.origin == "given" and start is None else replace(source, **vars(clock))
-        for source, clock in zip(sources, clocks, strict=True)
-    ]
+    clocked = [replace(one, **vars(clock)) for one, clock in zip(sources, read_clocks(hints, zone, start), strict=True)]
+    return [replace(one, start=one.start - shift(one)) for one in clocked]
 
 
-def _storable(name: str) -> str:
-    return name.encode(errors="replace").decode()
+def hints_of(source: Source, known: Clock | None = None) -> ClockHints:
+    modified = datetime.fromtimestamp(source.files[0].mtime_ns / 1e9, UTC)
+    return ClockHints(source.path, source.camera, modified, source.duration, source.recorded, known)
+
+
+def is_given(source: Source) -> bool:
+    return source.origin.startswith("given")
+
+
+def note_overlaps(added: Iterable[Source], known: Iterable[Source], progress: Progress) -> None:
+    """Say so where an added video and another of its camera are sure to cover the same time."""
+    fresh, videos = {source.files[0] for source in added}, defaultdict(list)
+    for source in known:
+        if source.kind == "video" and not source.guess:
+            videos[source.camera].append(source)
+    for group in videos.values():
+        longest, *rest = sorted(group, key=lambda source: source.start)
+        for one in rest:
+            is_news = one.files[0] in fresh or longest.files[0] in fresh
+            if is_news and overlaps(longest.start, longest.duration, one.start, one.duration):
+                progress.note(
+                    f"{longest.path} and {one.path} cover the same time, yet are taken for one camera. "
+                    "If they are from two, index them again with --camera."
+                )
+                break
+            longest = max(longest, one, key=lambda source: source.start.timestamp() + source.duration)

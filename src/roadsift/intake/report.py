@@ -8,7 +8,8 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Request:
-    crops: bool = False
+    crops: bool | None = None
+    """Whether each picture is one vehicle. If None, new ones are photos and known ones stay as they are."""
     camera: str | None = None
     start: str | datetime | None = None
     timezone: str | None = None

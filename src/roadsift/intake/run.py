@@ -7,6 +7,7 @@ that stops between the two repeats that segment, and its tracks replace themselv
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -18,8 +19,11 @@ from roadsift.indexing import segments
 from roadsift.indexing.describing import describe, encode
 from roadsift.indexing.stills import crop_subjects, photo_subjects
 from roadsift.inference.engine import Engine
-from roadsift.intake.planning import Planner, found_at, retire_overwritten
+from roadsift.intake.placing import note_overlaps
+from roadsift.intake.planning import Planner
+from roadsift.intake.recognising import found_at
 from roadsift.intake.report import IndexReport, Request
+from roadsift.intake.succession import Succession
 from roadsift.progress import Advance, Progress
 from roadsift.store.records import Source
 from roadsift.store.tables import Store
@@ -38,16 +42,23 @@ def take_in(
     if waiting:
         engine.load(detector=any(source.kind != "crop" for source in waiting))
     loading = time.perf_counter() - began
-    _Run(store, planner.known, engine, report, progress).read(waiting)
-    retire_overwritten(store, planner.known, files, progress)
+    _Run(store, planner.known, planner.succession, engine, report, progress).read(waiting)
+    note_overlaps(waiting, planner.known.values(), progress)
     return loading
 
 
 class _Run:
     def __init__(
-        self, store: Store, known: dict[str, Source], engine: Engine, report: IndexReport, progress: Progress
+        self,
+        store: Store,
+        known: dict[str, Source],
+        succession: Succession,
+        engine: Engine,
+        report: IndexReport,
+        progress: Progress,
     ) -> None:
-        self._store, self._known, self._engine = store, known, engine
+        self._store, self._known, self._succession, self._engine = store, known, succession, engine
+        self._cameras = store.cameras()
         self._report, self._progress = report, progress
         self._copied: set[str] = set()
 
@@ -75,11 +86,13 @@ class _Run:
 
     def _segments(self, source: Source, video: Video, advance: Advance) -> None:
         if not source.segments:
-            self._store.remove_tracks([source.fingerprint])
+            self._clear([source])
         done = source.segments, source.frames
         for segment in segments.index_video(video, source.fingerprint, self._engine, advance, *done):
             seam = segment.number * segments.LENGTH
-            earlier = self._store.observations_after(source.fingerprint, seam) if source.segments else []
+            # After a break in the recording, the last frame may lie long before the seam.
+            since = min(seam, source.covered[-1][1] - 2 / video.fps) if source.covered else seam
+            earlier = self._store.observations_after(source.fingerprint, since) if source.segments else []
             tracks = stitch(earlier, segment.observations, seam, segments.OVERLAP)
             self._store.put_tracks(tracks)
             seconds = sum(end - start for start, end in segment.covered)
@@ -95,6 +108,9 @@ class _Run:
             self._commit([source])
             self._report.tracks += len({track.id for track in tracks} - {track.id for track in earlier})
             self._report.footage_seconds += seconds
+        if not source.complete:
+            damage = video.damage or f"has no frames after {source.segments * segments.LENGTH:g} s"
+            self._commit([replace(source, complete=True, damage=damage)])
 
     def _pictures(self, planned: Sequence[Source], advance: Advance) -> None:
         read: list[Source] = []
@@ -118,24 +134,39 @@ class _Run:
             tracks = list(describe(photo_subjects(pictures(), self._engine.spotter), self._engine))
             if empty := len(read) - len({track.source for track in tracks}):
                 self._progress.note(f"No vehicle was found in {empty} photos. If they are crops, use --crops.")
-        self._store.remove_tracks([source.fingerprint for source in planned if source.fingerprint])
+        self._clear(read)
         self._store.put_tracks(tracks)
         self._commit([self._known[source.fingerprint] for source in read])
         self._report.tracks += len(tracks)
 
     def _claim(self, source: Source) -> Source | None:
         """The source with its fingerprint, or None if it proves to be a copy of one from this run."""
-        if source.fingerprint:
-            return self._known[source.fingerprint]
-        content = fingerprint(source.path)
+        content = source.fingerprint or fingerprint(source.path)
         if content not in self._known:
             return replace(source, fingerprint=content)
-        self._known[content] = found_at(self._known[content], source.files[0], self._progress)
+        if source.files[0] in self._known[content].files:
+            return self._known[content]
+        self._known[content] = found_at(self._known[content], source.files, self._progress)
         self._copied.add(content)
         self._report.skipped += 1
         return None
 
+    def _clear(self, sources: Sequence[Source]) -> None:
+        """Remove what an earlier reading of these sources left."""
+        if read_before := [source.fingerprint for source in sources if source.fingerprint in self._had_tracks]:
+            self._store.remove_tracks(read_before)
+
+    @cached_property
+    def _had_tracks(self) -> set[str]:
+        """Found in one scan, because asking for each file would take longer as the library grows."""
+        batches = self._store.track_batches(["source"], None)
+        return {content for batch in batches for content in batch["source"].unique().to_pylist()}
+
     def _commit(self, sources: Sequence[Source]) -> None:
+        if replaced := [old for source in sources if source.complete for old in self._succession.conclude(source)]:
+            self._store.remove_sources(replaced)
+            for content in replaced:
+                self._known.pop(content, None)
         self._store.put_sources(sources)
         for source in sources:
             self._known[source.fingerprint] = source
@@ -144,9 +175,9 @@ class _Run:
                 self._report.failures[source.path] = f"{source.path} {source.damage}. The rest is indexed."
 
     def _keep_background(self, key: str, picture: np.ndarray, seconds: float) -> None:
-        camera = self._store.cameras()[key]
-        if seconds > 2 * camera.background_seconds:
-            self._store.put_cameras([replace(camera, background=encode(picture), background_seconds=seconds)])
+        if seconds > 2 * self._cameras[key].background_seconds:
+            self._cameras[key] = replace(self._cameras[key], background=encode(picture), background_seconds=seconds)
+            self._store.put_cameras([self._cameras[key]])
 
 
 def _seconds_left(source: Source) -> float:

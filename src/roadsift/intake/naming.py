@@ -1,0 +1,72 @@
+"""Choose the camera that each file belongs to, among those of the library or a new one."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from itertools import count
+from pathlib import Path
+
+from roadsift.footage.cameras import camera_names, is_pattern
+from roadsift.store.records import Camera, Source
+
+
+class Namer:
+    """Gives camera keys, and adds the cameras that are new to `cameras`."""
+
+    def __init__(self, cameras: dict[str, Camera], known: Collection[Source]) -> None:
+        self._cameras, self._known = cameras, known
+
+    def given(self, sources: Sequence[Source], given: str) -> list[str]:
+        """A name means the camera that has it now. What a pattern finds follows a camera that was renamed."""
+        names = [_storable(name) for name in camera_names([source.path for source in sources], given)]
+        keys = {name: self._called(name, is_pattern(given)) for name in dict.fromkeys(names)}
+        return [
+            source.camera if source.camera and self._cameras[source.camera].name == name else keys[name]
+            for source, name in zip(sources, names, strict=True)
+        ]
+
+    def found(self, paths: Sequence[Path]) -> list[str]:
+        """A new file joins the known files that it lies among, and a new place is a new camera."""
+        if not paths:
+            return []
+        # The latest recording at a path speaks for it.
+        known = {one.path: one.camera for one in sorted(self._known, key=lambda one: one.files[0].mtime_ns)}
+        # Names depend on what else there is, as with two sites that each have a ch01, so the known files count.
+        names = [_storable(name) for name in camera_names([*paths, *known])]
+        neighbours: dict[str, set[str]] = defaultdict(set)
+        for name, key in zip(names[len(paths) :], known.values(), strict=True):
+            neighbours[name].add(key)
+        held, keys = {source.camera for source in self._known}, {}
+        for path, name in zip(paths, names, strict=False):
+            if path in known or name in keys:
+                continue
+            if len(neighbours[name]) == 1:
+                keys[name] = min(neighbours[name])
+            else:
+                keys[name] = next(key for key in _variants(name, path) if key in neighbours[name] or key not in held)
+                held.add(self._added(keys[name], keys[name]))
+        return [known.get(path) or keys[name] for path, name in zip(paths, names, strict=False)]
+
+    def _called(self, name: str, follows_renaming: bool) -> str:
+        if keys := [key for key, camera in self._cameras.items() if camera.name == name]:
+            return name if name in keys else min(keys)
+        if name in self._cameras and not follows_renaming:
+            return self._added(next(key for n in count(2) if (key := f"{name}#{n}") not in self._cameras), name)
+        return self._added(name, name)
+
+    def _added(self, key: str, name: str) -> str:
+        if key not in self._cameras:
+            # A name that an earlier camera was renamed to means that camera, clock included.
+            correction = next((camera.correction for camera in self._cameras.values() if camera.name == name), 0.0)
+            self._cameras[key] = Camera(key, name, correction)
+        return key
+
+
+def _variants(name: str, path: Path) -> Iterator[str]:
+    yield name
+    if path.parent.name != name and path.parent.name[:1].isalpha():
+        yield f"{_storable(path.parent.name)}-{name}"
+    yield from (f"{name}-{number}" for number in count(2))
+
+
+def _storable(name: str) -> str:
+    return name.encode(errors="replace").decode()

@@ -22,6 +22,10 @@ SENTENCES = {
 
 
 def identity(data: Path, scratch: Path, kept: Path) -> Iterator[Figure]:
+    return matching_figures(data, scratch)
+
+
+def matching_figures(data: Path, scratch: Path, model: Path | None = None) -> Iterator[Figure]:
     crops = data / "two-cameras"
     first, second = (sorted(crops.glob(f"image_test/*_c00{number}_*")) for number in (1, 2))
     with (crops / "types.csv").open() as table:
@@ -34,12 +38,13 @@ def identity(data: Path, scratch: Path, kept: Path) -> Iterator[Figure]:
             for query, hits in rankings.items()
         }
         apart = f"without motorcycles {np.mean([value for one, value in precision.items() if one in cars]):.3f}"
-        return Figure(name, np.mean(list(precision.values())), goal, beside=apart)
+        return Figure(name + " after `use`" * bool(model), np.mean(list(precision.values())), goal, beside=apart)
 
-    origin |= _index_unnamed(library, second, scratch / "second")
+    origin |= index_unnamed(library, second, scratch / "second")
+    library.use(model or "default")
     rankings = {query: library.search(photo=query, limit=len(second)) for query in first}
     yield figure("`photo`, only camera 2 indexed: mAP", 0.75, rankings)
-    origin |= _index_unnamed(library, first, scratch / "first")
+    origin |= index_unnamed(library, first, scratch / "first")
     tracks = library.tracks(camera="first")
     rankings = {origin[t.source]: library.search(like=t, camera="second", limit=len(second)) for t in tracks}
     yield figure("`like`, camera 1 against camera 2: mAP", 0.93, rankings)
@@ -57,7 +62,7 @@ def sentences(data: Path, scratch: Path, kept: Path) -> Iterator[Figure]:
         library, origin, names = Library(scratch / name), {}, sorted(set(labels.values()))
         for label in names:
             files = sorted(file for file in labels if labels[file] == label)
-            origin |= _index_unnamed(library, files, scratch / f"{name}-crops" / label)
+            origin |= index_unnamed(library, files, scratch / f"{name}-crops" / label)
         precisions = []
         for label in names:
             hits = library.search(wording(label), limit=len(labels))
@@ -82,7 +87,7 @@ def sentences(data: Path, scratch: Path, kept: Path) -> Iterator[Figure]:
     )
 
 
-def _index_unnamed(library: Library, files: Sequence[Path], camera: Path) -> dict[Path, Path]:
+def index_unnamed(library: Library, files: Sequence[Path], camera: Path) -> dict[Path, Path]:
     """Index copies under shuffled names, which give nothing away. Returns the original of each."""
     camera.mkdir(parents=True)
     copies = {camera / f"{number}.jpg": file for number, file in enumerate(random.Random(0).sample(files, len(files)))}

@@ -4,14 +4,22 @@ python benchmarks/run.py DATA [NAME...]
 """
 
 import sys
+from importlib import import_module
+from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import retrieval
-import video
 from harness import HERE
 
-BENCHMARKS = {run.__name__: run for run in (video.dense, video.quiet, retrieval.identity, retrieval.sentences)}
+# Each module's benchmarks. Those of search run by default; those of training take most of an hour.
+SEARCH = {"video": ["dense", "quiet"], "retrieval": ["identity", "sentences"]}
+TRAINING = {
+    "reid": ["recipe", "excitation", "ablation", "extras", "unlabelled", "cyclegan", "orientation"],
+    "track_steps": ["track_steps"],
+    "steps": ["steps"],
+    "reranking": ["reranking"],
+}
+BENCHMARKS = {name: module for module, names in (SEARCH | TRAINING).items() for name in names}
 
 
 def main(data: Path, names: list[str]) -> int:
@@ -20,9 +28,9 @@ def main(data: Path, names: list[str]) -> int:
     kept = HERE.parent / "build/benchmarks"
     kept.mkdir(parents=True, exist_ok=True)
     figures = []
-    for name in names or BENCHMARKS:
+    for name in names or chain(*SEARCH.values()):
         with TemporaryDirectory(dir=kept) as scratch:
-            figures += BENCHMARKS[name](data, Path(scratch), kept)
+            figures += getattr(import_module(BENCHMARKS[name]), name)(data, Path(scratch), kept)
     print("| Measure | Result | Goal | Note |", "|---|---|---|---|", *(figure.row() for figure in figures), sep="\n")
     return not all(figure.met for figure in figures)
 

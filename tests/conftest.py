@@ -1,10 +1,12 @@
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
 from roadsift import Library, Progress
+from roadsift.cli import main
 from roadsift.inference.engine import Engine
 from roadsift.models.choice import DEFAULT_MODELS
 
@@ -51,6 +53,19 @@ def london(data, tmp_path_factory):
 @pytest.fixture
 def london_copy(london, tmp_path):
     return Library(shutil.copytree(london.path, tmp_path / "copy"))
+
+
+@pytest.fixture
+def run(monkeypatch, capfd):
+    """Run a command, and give its exit status, stdout and stderr."""
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["roadsift", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        return stopped.value.code, *capfd.readouterr()
+
+    return run
 
 
 class Notes(Progress):

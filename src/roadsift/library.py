@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -56,14 +56,14 @@ class Library:
         self.path = Path(where).expanduser().absolute()
         self._progress = progress or Progress()
         self._store = Store(self.path, choose_models(read_models(self.path), detector=detector, embedder=embedder))
-        self._engine = cache(lambda device: Engine(self._store.models, device, self._progress))
+        self._engines = cache(lambda models, device: Engine(models, device, self._progress))
         self._latest: Timeline | None = None
 
     def index(
         self,
         paths: PathLike | Iterable[PathLike],
         *,
-        crops: bool = False,
+        crops: bool | None = None,
         camera: str | None = None,
         start: Moment = None,
         timezone: str | None = None,
@@ -83,7 +83,7 @@ class Library:
         if not files and not problems:
             raise UsageError(f"There is no video or picture in {', '.join(map(str, roots))}.")
         report = IndexReport(failures={path: f"{path} {reason}." for path, reason in problems})
-        if self._store.models != DEFAULT_MODELS:
+        if self._store.models != DEFAULT_MODELS and not self._follow_manifest():
             engine.load()  # a model that does not work must not be recorded as the library's
         began = time.perf_counter()
         with self._store.writing():
@@ -105,6 +105,7 @@ class Library:
         after: Moment = None,
         before: Moment = None,
         limit: int = 20,
+        rerank: bool = False,
     ) -> list[Hit]:
         """The tracks that best fit sentences, a photo or another track, best first.
 
@@ -112,11 +113,14 @@ class Library:
             photo: A crop, or a scene whose most prominent vehicle is meant, unless `box` marks another.
             box: Left, top, right and bottom in the photo's pixels.
             camera, after, before: Narrow the tracks before they are ranked.
+            rerank: Order the nearest tracks to a photo or a track by their shared neighbours.
         """
         if sum(query is not None for query in (text, photo, like)) != 1:
             raise UsageError("Search by one of: sentences, a photo, or a track to be like.")
         if limit < 1 or (box is not None and photo is None):
             raise UsageError("The limit must be 1 or more." if limit < 1 else "A box needs a photo.")
+        if rerank and text is not None:
+            raise UsageError("Re-ranking needs a photo or a track to be like.")
         timeline, engine = self._timeline(), self._engine("cpu")
         selection = select(timeline, camera, after, before)
         scorer: Scorer
@@ -132,6 +136,10 @@ class Library:
                 photos.vehicle_in(pixels, engine.spotter, self._progress) if box is None else photos.boxed(pixels, box)
             )
             scorer = identity.like_photo(*engine.embedder.start([crop])(), space)
+        if rerank and isinstance(scorer, identity.IdentityScorer):
+            return identity.reranked(
+                rank(timeline, scorer, selection, max(limit, identity.SHORTLIST)), scorer, timeline
+            )[:limit]
         return rank(timeline, scorer, selection, limit)
 
     def tracks(self, *, camera: Cameras = None, after: Moment = None, before: Moment = None) -> list[Track]:
@@ -172,6 +180,19 @@ class Library:
         with self._store.writing():
             cameras.set_clock(self._store, name, shift, start, timezone)
 
+    def use(self, model: PathLike, *, device: str = "auto") -> int:
+        """Match vehicles by a trained model folder, or by "default". Returns the number of tracks re-embedded.
+
+        No footage is read. If it is interrupted, the library works on as before.
+        """
+        from roadsift.intake.reembedding import use_identity
+
+        count, device = sum(len(batch.ids) for batch in self._timeline().scan([])), choose_device(device)
+        with self._store.writing():
+            changed = use_identity(self._store, Path(model).expanduser(), count, device, self._progress)
+        self._identity_space()
+        return count if changed else 0
+
     def info(self) -> dict[str, Any]:
         """What the library holds, as plain values."""
         found, sources = self.cameras(), self._store.sources().values()
@@ -205,13 +226,31 @@ class Library:
         written = tables.write_mot(videos, timeline.tracks(selection), Path(out))
         return {video: file for (_, video), file in zip(videos, written, strict=True)}
 
+    def export_dataset(
+        self, out: PathLike, *, camera: Cameras = None, after: Moment = None, before: Moment = None
+    ) -> int:
+        """Write the tracks' views as training data, into a new folder. Returns the number of tracks."""
+        from roadsift.exports.dataset import write_dataset
+
+        return write_dataset(self.tracks(camera=camera, after=after, before=before), self._timeline(), Path(out))
+
     def save_sheet(self, hits: Sequence[Hit], out: PathLike) -> None:
         """Draw hits on a contact sheet, as PNG or JPEG."""
         views = self._timeline().views([hit.track.id for hit in hits[: sheet.MOST_HITS]])
         sheet.write_sheet(hits, views, Path(out))
 
+    def _follow_manifest(self) -> bool:
+        """Take up the identity model that another process may have switched to. False if there is no library."""
+        if recorded := read_models(self.path):
+            self._store.models = replace(self._store.models, identity=recorded.identity)
+        return recorded is not None
+
+    def _engine(self, device: str) -> Engine:
+        self._follow_manifest()
+        return self._engines(self._store.models, device)
+
     def _timeline(self) -> Timeline:
-        if read_models(self.path) is None:
+        if not self._follow_manifest():
             raise UsageError(f"There is no library at {self.path} yet. Run `roadsift index FOLDER` first.")
         if self._latest is None or self._latest.version != self._store.version():
             self._latest = Timeline(self._store)

@@ -6,19 +6,6 @@ import sys
 
 import pytest
 
-from roadsift.cli import main
-
-
-@pytest.fixture
-def run(monkeypatch, capfd):
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["roadsift", *map(str, arguments)])
-        with pytest.raises(SystemExit) as stopped:
-            main()
-        return stopped.value.code, *capfd.readouterr()
-
-    return run
-
 
 def test_from_a_street_clip_to_hits_and_files(run, street, tmp_path):
     (folder := tmp_path / "[red]street").mkdir()

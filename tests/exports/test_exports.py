@@ -34,7 +34,7 @@ def test_a_sheet_replaces_a_sheet_and_never_a_photo(london, tmp_path, name):
         assert sheet.width < 300
         assert red > green + 20
     Image.new("RGB", (8, 8)).save(tmp_path / name)
-    with pytest.raises(UsageError, match="not a contact sheet"):
+    with pytest.raises(UsageError, match="not drawn by roadsift"):
         london.save_sheet(hits, tmp_path / name)
     with pytest.raises(UsageError, match="footage"):
         london.export_csv(tmp_path / name)

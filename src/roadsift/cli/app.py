@@ -5,14 +5,26 @@ from typing import Annotated
 
 import typer
 
-from roadsift.cli import cameras, export
-from roadsift.cli.options import After, AsJson, Before, CameraFilter, LibraryPath, Timezone, open_library, remember
+from roadsift.cli import cameras, evaluate, export, train
+from roadsift.cli.options import (
+    After,
+    AsJson,
+    Before,
+    CameraFilter,
+    Device,
+    LibraryPath,
+    Timezone,
+    open_library,
+    remember,
+)
 from roadsift.cli.output import complain, counted, duration, print_json, print_table, printable, say
 from roadsift.errors import UsageError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.add_typer(cameras.app, name="cameras")
 app.add_typer(export.app, name="export")
+app.add_typer(train.app)
+app.add_typer(evaluate.app, name="evaluate")
 
 
 @app.callback()
@@ -25,14 +37,16 @@ def roadsift(context: typer.Context, library: LibraryPath = None) -> None:
 def index(
     context: typer.Context,
     paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="Videos, pictures or folders of them.")],
-    crops: Annotated[bool, typer.Option("--crops", help="Each picture is one vehicle, already cut out.")] = False,
+    crops: Annotated[
+        bool | None, typer.Option(help="Each picture is one vehicle, already cut out.", show_default=False)
+    ] = None,
     camera: Annotated[
         str | None, typer.Option(metavar="NAME", help="A name, or a pattern such as '{camera}_*'.")
     ] = None,
     start: Annotated[str | None, typer.Option(metavar="TIME", help="When the footage starts.")] = None,
     timezone: Timezone = None,
     fps: Annotated[float | None, typer.Option(metavar="N", help="The rate of streams without timestamps.")] = None,
-    device: Annotated[str, typer.Option(metavar="auto|cpu|cuda", help="Where the models run.")] = "auto",
+    device: Device = "auto",
     detector: Annotated[str | None, typer.Option(metavar="MODEL", help="A new library's detector.")] = None,
     embedder: Annotated[str | None, typer.Option(metavar="MODEL", help="A new library's CLIP or SigLIP.")] = None,
     library: LibraryPath = None,
@@ -69,6 +83,7 @@ def search(
     after: After = None,
     before: Before = None,
     limit: Annotated[int, typer.Option(metavar="N", help="How many hits.")] = 20,
+    rerank: Annotated[bool, typer.Option("--rerank", help="Re-rank a photo's or a track's hits.")] = False,
     sheet: Annotated[Path | None, typer.Option(metavar="FILE", help="Save a contact sheet (.png or .jpg).")] = None,
     library: LibraryPath = None,
     as_json: AsJson = False,
@@ -79,7 +94,15 @@ def search(
         sentences = [" ".join(sentences)]
     opened, corners = open_library(context, library), None if box is None else _numbers(box)
     hits = opened.search(
-        sentences or None, photo=photo, box=corners, like=like, camera=camera, after=after, before=before, limit=limit
+        sentences or None,
+        photo=photo,
+        box=corners,
+        like=like,
+        camera=camera,
+        after=after,
+        before=before,
+        limit=limit,
+        rerank=rerank,
     )
     if as_json:
         print_json([hit.summary() for hit in hits])
@@ -98,6 +121,22 @@ def search(
     if sheet and hits:
         opened.save_sheet(hits, sheet)
         say(f"Saved {sheet}.")
+
+
+@app.command()
+def use(
+    context: typer.Context,
+    model: Annotated[Path, typer.Argument(help="A folder from `train reid`, or 'default'.")],
+    device: Device = "auto",
+    library: LibraryPath = None,
+    as_json: AsJson = False,
+) -> None:
+    """Match vehicles by another model, without reading the footage again."""
+    tracks = open_library(context, library).use(model, device=device)
+    if as_json:
+        print_json({"model": str(model), "tracks": tracks})
+    else:
+        print(f"The library uses {printable(str(model))}; {counted(tracks, 'track')} re-embedded.")
 
 
 @app.command()

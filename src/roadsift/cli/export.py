@@ -44,8 +44,25 @@ def csv(
     as_json: AsJson = False,
 ) -> None:
     """A spreadsheet with a row for each track."""
-    rows = open_library(context, library).export_csv(out, camera=camera, after=after, before=before)
+    _report(open_library(context, library).export_csv(out, camera=camera, after=after, before=before), out, as_json)
+
+
+@app.command()
+def dataset(
+    context: typer.Context,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="A new folder.")],
+    camera: CameraFilter = None,
+    after: After = None,
+    before: Before = None,
+    library: LibraryPath = None,
+    as_json: AsJson = False,
+) -> None:
+    """The tracks' views, as data for `train reid` that needs no labels."""
+    _report(open_library(context, library).export_dataset(out, camera=camera, after=after, before=before), out, as_json)
+
+
+def _report(tracks: int, out: Path, as_json: bool) -> None:
     if as_json:
-        print_json({"file": str(out), "tracks": rows})
+        print_json({"file": str(out), "tracks": tracks})
     else:
-        print(f"Wrote {counted(rows, 'track')} to {printable(str(out))}.")
+        print(f"Wrote {counted(tracks, 'track')} to {printable(str(out))}.")

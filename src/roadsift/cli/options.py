@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from roadsift.progress import Progress
+
 if TYPE_CHECKING:
     from roadsift.library import Library
 
@@ -20,6 +22,7 @@ CameraFilter = Annotated[
 ]
 After = Annotated[str | None, typer.Option(metavar="TIME", help="Only from this time on, as in '2024-05-13 14:00'.")]
 Before = Annotated[str | None, typer.Option(metavar="TIME", help="Only before this time.")]
+Device = Annotated[str, typer.Option(metavar="auto|cpu|cuda", help="Where the models run.")]
 Timezone = Annotated[str | None, typer.Option(metavar="ZONE", help="The cameras' zone, as in Europe/London.")]
 
 
@@ -28,10 +31,15 @@ def remember(context: typer.Context, library: Path | None) -> None:
     context.obj = library or context.obj
 
 
+def watching() -> Progress:
+    from roadsift.cli.bars import TerminalProgress
+
+    return TerminalProgress()
+
+
 def open_library(
     context: typer.Context, path: Path | None, detector: str | None = None, embedder: str | None = None
 ) -> "Library":
-    from roadsift.cli.bars import TerminalProgress
     from roadsift.library import Library
 
-    return Library(path or context.obj, detector=detector, embedder=embedder, progress=TerminalProgress())
+    return Library(path or context.obj, detector=detector, embedder=embedder, progress=watching())

@@ -1,7 +1,8 @@
 """Results go to stdout and everything else to stderr. Users' text is never read as markup."""
 
 import json
-from collections.abc import Iterable, Sequence
+import os
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import timedelta
 
 from rich.console import Console
@@ -21,6 +22,20 @@ def complain(text: str) -> None:
 
 def print_json(value: object) -> None:
     print(json.dumps(value, indent=2))
+
+
+def print_figures(figures: Mapping[str, object], as_json: bool) -> None:
+    if is_first_process() and as_json:
+        print_json(figures)
+    elif is_first_process():
+        for name, value in figures.items():
+            text = ", ".join(value) or "none" if isinstance(value, list) else value
+            print(f"{name:<15}{printable(f'{text:.4f}' if isinstance(text, float) else str(text))}")
+
+
+def is_first_process() -> bool:
+    """Under torchrun, every process has the result and one prints it."""
+    return os.environ.get("RANK", "0") == "0"
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], faint: Iterable[bool] = ()) -> None:

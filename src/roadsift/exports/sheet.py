@@ -6,26 +6,20 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from PIL import Image, ImageDraw, ImageFont, ImageOps
-from PIL.PngImagePlugin import PngInfo
 
 from roadsift.errors import UsageError
-from roadsift.files import replacing
+from roadsift.footage.saving import save_picture
 from roadsift.search.ranking import Hit
 from roadsift.tracks.track import View
 
 MOST_HITS = 500
 _COLUMNS, _WIDTH, _PICTURE_HEIGHT, _LINE, _GAP = 5, 240, 170, 18, 12
 _PAPER, _MOUNT, _INK, _FAINT, _WARNING = "#ffffff", "#e9ebee", "#16181d", "#5c6370", "#b45309"
-_MARK = b"roadsift contact sheet"
 
 
 def write_sheet(hits: Sequence[Hit], views: Mapping[str, Sequence[View]], out: Path) -> None:
-    if out.suffix.lower() not in (".png", ".jpg", ".jpeg"):
-        raise UsageError(f"The contact sheet's name must end in .png or .jpg, unlike {out.name}.")
     if not 0 < len(hits) <= MOST_HITS:
         raise UsageError(f"A contact sheet shows from 1 to {MOST_HITS} hits, and there are {len(hits)}.")
-    if out.exists() and not _is_sheet(out):
-        raise UsageError(f"{out} exists and is not a contact sheet. Choose another name.")
     cell = _WIDTH + _GAP, _PICTURE_HEIGHT + 4 * _LINE + 2 * _GAP
     size = min(len(hits), _COLUMNS) * cell[0] + _GAP, math.ceil(len(hits) / _COLUMNS) * cell[1] + _GAP
     sheet, font = Image.new("RGB", size, _PAPER), _font()
@@ -34,10 +28,7 @@ def write_sheet(hits: Sequence[Hit], views: Mapping[str, Sequence[View]], out: P
         sheet.paste(
             _tile(place + 1, hit, views[hit.track.id][0], font), (_GAP + column * cell[0], _GAP + row * cell[1])
         )
-    text = PngInfo()
-    text.add_text("comment", _MARK)
-    with replacing(out) as path:
-        sheet.save(path, quality=92, comment=_MARK, pnginfo=text)
+    save_picture(sheet, out)
 
 
 def _tile(rank: int, hit: Hit, view: View, font: ImageFont.FreeTypeFont | ImageFont.ImageFont) -> Image.Image:
@@ -68,8 +59,3 @@ def _font() -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
         except OSError:
             continue
     return ImageFont.load_default(13)
-
-
-def _is_sheet(path: Path) -> bool:
-    with path.open("rb") as file:
-        return _MARK in file.read(256)

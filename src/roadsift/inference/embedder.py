@@ -18,13 +18,14 @@ class Embedder:
         The look, which sentences are compared with, is of the best view alone, as it costs six times more.
         """
         look = self._image.submit(resized(views[0], *self._image.facts["size"]))
-        textures = [self._identity.submit(resized(view, *self._identity.facts["size"])) for view in views]
+        texture = start_texture(self._identity, views)
+        return lambda: (unit(look.result()[0]), texture())
 
-        def result() -> tuple[np.ndarray, np.ndarray]:
-            joined = [np.hstack([unit(stage) for stage in texture.result()]) for texture in textures]
-            return unit(look.result()[0]), unit(np.mean(joined, axis=0))
 
-        return result
+def start_texture(identity: Runner, views: Sequence[np.ndarray]) -> Callable[[], np.ndarray]:
+    """Begin on the identity model alone. Calling the result gives the mean over the views."""
+    answers = [identity.submit(resized(view, *identity.facts["size"])) for view in views]
+    return lambda: unit(np.mean([np.hstack([unit(part) for part in one.result()]) for one in answers], axis=0))
 
 
 def unit(vectors: np.ndarray) -> np.ndarray:

@@ -1,15 +1,18 @@
 """A library's models on one device, each loaded when it is first needed."""
 
 from functools import cached_property
+from typing import TYPE_CHECKING
 
-from roadsift.inference.attributes import Head, load_heads
 from roadsift.inference.detections import Spotter
 from roadsift.inference.detector import Detector
 from roadsift.inference.embedder import Embedder
 from roadsift.inference.runner import Role, Runner, load_runner
-from roadsift.inference.text import TextEncoder
 from roadsift.models.choice import ModelRef, Models
 from roadsift.progress import Progress
+
+if TYPE_CHECKING:
+    from roadsift.inference.attributes import Head
+    from roadsift.inference.text import TextEncoder
 
 
 class Engine:
@@ -25,11 +28,15 @@ class Engine:
         return Embedder(self._runner("image", self.models.embedder), self._runner("identity", self.models.identity))
 
     @cached_property
-    def text(self) -> TextEncoder:
+    def text(self) -> "TextEncoder":
+        from roadsift.inference.text import TextEncoder  # loads OpenVINO, which training does without
+
         return TextEncoder(self.models.embedder, self._progress)
 
     @cached_property
-    def heads(self) -> dict[str, Head]:
+    def heads(self) -> dict[str, "Head"]:
+        from roadsift.inference.attributes import load_heads
+
         return load_heads(self.text, self.models.embedder)
 
     def load(self, detector: bool = True) -> None:

@@ -39,10 +39,11 @@ def choose_device(device: str) -> str:
 
 
 def load_runner(role: Role, model: ModelRef, device: str, progress: Progress) -> Runner:
+    """Besides "cpu" and "cuda", the device can be "torch": PyTorch on the CPU, which needs no conversion."""
     if device == "cpu":
         from roadsift.inference.cpu import CpuRunner
 
         return CpuRunner(role, model, progress)
     from roadsift.inference.cuda import TorchRunner
 
-    return TorchRunner(role, model, progress)
+    return TorchRunner(role, model, progress, "cpu" if device == "torch" else device)

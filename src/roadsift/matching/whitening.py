@@ -5,6 +5,9 @@ from typing import Self
 
 import numpy as np
 
+SAMPLE = 1536
+"""The most tracks from which the directions are found."""
+_LOOK_WEIGHT = 0.3
 _RANK = 256
 # A camera's mean is pulled towards the overall mean, and that towards zero, as if by this many more tracks.
 _PULL = 2
@@ -26,17 +29,40 @@ class Whitening:
         """From each camera's sum and count of features, and a sample of them with the camera of each."""
         overall = sums.sum(0) / (counts.sum() + _PULL)
         means = ((sums + _PULL * overall) / (counts[:, None] + _PULL)).astype(np.float32)
-        centred = sample - means[cameras]
-        # There are fewer samples than dimensions, so the small Gram matrix gives the same directions sooner.
-        squares, mixes = (part[..., ::-1][..., :_RANK] for part in np.linalg.eigh(centred @ centred.T))
-        total = np.square(centred).sum()
-        real = squares > 1e-6 * total
-        directions = (mixes[:, real] / np.sqrt(squares[real])).T @ centred
-        floor = total * (_SHRINKAGE + _SHRINKAGE_OF_ONE / len(sample))
-        return cls(means, directions, (1 - np.sqrt(floor / (squares[real] + floor))).astype(np.float32))
+        return cls(means, *damped(sample - means[cameras], _RANK, _SHRINKAGE + _SHRINKAGE_OF_ONE / len(sample)))
 
     def __call__(self, features: np.ndarray, cameras: np.ndarray) -> np.ndarray:
         """Unit vectors, whose dot product is the likeness of two vehicles."""
         centred = features - self.means[cameras]
         white = centred - (centred @ self.directions.T * self.damping) @ self.directions
         return white / np.linalg.norm(white, axis=-1, keepdims=True).clip(1e-12)
+
+
+def joined(look: np.ndarray, texture: np.ndarray) -> np.ndarray:
+    """The features that tell vehicles apart."""
+    return np.concatenate([_LOOK_WEIGHT * look, texture], -1)
+
+
+def camera_sums(features: np.ndarray, cameras: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """The sum and the number of the features of each of `count` cameras."""
+    members = cameras == np.arange(count)[:, None]
+    return members.astype(np.float32) @ features, members.sum(1)
+
+
+def whitened(features: np.ndarray, cameras: np.ndarray) -> np.ndarray:
+    """Features as a library that held just these would compare them."""
+    names, cameras = np.unique(cameras, return_inverse=True)
+    sample = np.random.default_rng(0).permutation(len(features))[:SAMPLE]
+    whitening = Whitening.fit(*camera_sums(features, cameras, len(names)), features[sample], cameras[sample])
+    return whitening(features, cameras)
+
+
+def damped(deviations: np.ndarray, rank: int, shrinkage: float) -> tuple[np.ndarray, np.ndarray]:
+    """The main directions of some deviations, and the share of each that whitening takes out."""
+    # There are fewer samples than dimensions, so the small Gram matrix gives the same directions sooner.
+    squares, mixes = (part[..., ::-1][..., :rank] for part in np.linalg.eigh(deviations @ deviations.T))
+    total = np.square(deviations).sum()
+    real = squares > 1e-6 * total
+    directions = (mixes[:, real] / np.sqrt(squares[real])).T @ deviations
+    floor = total * shrinkage
+    return directions, (1 - np.sqrt(floor / (squares[real] + floor))).astype(np.float32)

@@ -1,12 +1,7 @@
-"""The four networks of indexing and search, each from raw input to usable output.
-
-Pictures come in as uint8 RGB, (batch, height, width, 3), so that normalisation travels with the weights.
-"""
+"""The four networks of indexing and search, each from raw input to usable output."""
 
 import json
-from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import timm
 import torch
@@ -14,33 +9,15 @@ import transformers
 from torch import Tensor, nn
 
 from roadsift.errors import UsageError
+from roadsift.models.base import Network, Normalise, blank, gem
 from roadsift.models.choice import DEFAULT_MODELS, ModelRef
+from roadsift.models.ever import ReidNetwork
+from roadsift.models.folder import CONFIG
 
 transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
 
 _SOFTMAX_DETECTORS = {"detr", "yolos", "table-transformer"}
-
-
-class Network(nn.Module):
-    facts: dict[str, Any]
-    """What a caller must know to use the outputs. Plain JSON, so that reading it needs no torch."""
-    example: Tensor
-    any_size = False
-    """Whether height and width may be any multiples of 32."""
-
-
-class _Normalise(nn.Module):
-    mean: Tensor
-    std: Tensor
-
-    def __init__(self, mean: Sequence[float], std: Sequence[float]) -> None:
-        super().__init__()
-        self.register_buffer("mean", 255 * torch.tensor(mean).view(1, 3, 1, 1))
-        self.register_buffer("std", 255 * torch.tensor(std).view(1, 3, 1, 1))
-
-    def forward(self, pixels: Tensor) -> Tensor:
-        return (pixels.permute(0, 3, 1, 2).to(self.mean.dtype) - self.mean) / self.std
 
 
 class DetectorNetwork(Network):
@@ -53,7 +30,7 @@ class DetectorNetwork(Network):
         self.softmax = config.model_type in _SOFTMAX_DETECTORS
         self.any_size = config.model_type == "detr"
         fixed = [size["height"], size["width"]] if "height" in size else [512, 640]
-        self.example = _blank(*fixed)
+        self.example = blank(*fixed)
         labels = [config.id2label.get(number, "") for number in range(max(config.id2label) + 1)]
         self.facts = {"labels": labels, "size": None if self.any_size else fixed}
 
@@ -77,7 +54,7 @@ class ImageNetwork(Network):
         config = both.config.vision_config
         side = self.DEFAULT_SIDE if folder.name == DEFAULT_MODELS.embedder.revision else config.image_size
         self.resized = side != config.image_size
-        self.example = _blank(side, side)
+        self.example = blank(side, side)
         self.facts = {"size": [side, side]}
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
@@ -114,19 +91,21 @@ class IdentityNetwork(Network):
         super().__init__()
         self.trunk = timm.create_model(f"local-dir:{folder}", pretrained=True, features_only=True, out_indices=(2, 3))
         expects = timm.data.resolve_model_data_config(self.trunk)
-        self.normalise = _Normalise(expects["mean"], expects["std"])
-        self.example = _blank(self.SIDE, self.SIDE)
+        self.normalise = Normalise(expects["mean"], expects["std"])
+        self.example = blank(self.SIDE, self.SIDE)
         self.facts = {"size": [self.SIDE, self.SIDE]}
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
         fine, coarse = self.trunk(self.normalise(pixels))
-        return _gem(fine.unflatten(2, (2, -1))).flatten(1), _gem(coarse)
+        return gem(fine, 3, stripes=2), gem(coarse, 3)
 
 
 _NETWORKS = {"detector": DetectorNetwork, "image": ImageNetwork, "text": TextNetwork, "identity": IdentityNetwork}
 
 
 def load_network(role: str, model: ModelRef, folder: Path) -> Network:
+    if role == "identity" and (folder / CONFIG).exists():
+        return ReidNetwork.load(folder)
     try:
         return _NETWORKS[role](folder).eval()
     except (OSError, ValueError, KeyError, AttributeError) as error:
@@ -134,17 +113,9 @@ def load_network(role: str, model: ModelRef, folder: Path) -> Network:
         raise UsageError(f"{model.name} cannot serve as the {role} model: {reason}") from error
 
 
-def _gem(features: Tensor) -> Tensor:
-    return features.float().clamp(min=1e-6).pow(3).mean((-2, -1)).pow(1 / 3)
-
-
-def _blank(height: int, width: int) -> Tensor:
-    return torch.zeros(1, height, width, 3, dtype=torch.uint8)
-
-
-def _preprocessing(folder: Path) -> tuple[_Normalise, dict[str, int]]:
+def _preprocessing(folder: Path) -> tuple[Normalise, dict[str, int]]:
     config = json.loads((folder / "preprocessor_config.json").read_bytes())
     size = config["size"] if isinstance(config.get("size"), dict) else {}
     if config.get("do_normalize", True):
-        return _Normalise(config["image_mean"], config["image_std"]), size
-    return _Normalise([0.0] * 3, [1.0] * 3), size
+        return Normalise(config["image_mean"], config["image_std"]), size
+    return Normalise([0.0] * 3, [1.0] * 3), size

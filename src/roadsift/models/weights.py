@@ -11,6 +11,7 @@ from huggingface_hub.utils import tqdm
 
 from roadsift.errors import RoadsiftError
 from roadsift.models.choice import ModelRef
+from roadsift.models.folder import CONFIG, WEIGHTS
 from roadsift.progress import Progress
 
 _FILES = ["*.json", "*.safetensors", "*.txt"]
@@ -74,7 +75,8 @@ def _explained(name: str) -> Iterator[None]:
 
 def _hash(folder: Path) -> str:
     digest = hashlib.sha256()
-    for path in sorted(path for pattern in _FILES for path in folder.glob(pattern)):
+    patterns = [CONFIG, WEIGHTS] if (folder / CONFIG).exists() else _FILES
+    for path in sorted(path for pattern in patterns for path in folder.glob(pattern)):
         with path.open("rb") as file:
             digest.update(hashlib.file_digest(file, "sha256").digest())
     return digest.hexdigest()[:40]

@@ -1,7 +1,7 @@
 """library.json: the format version, and the models that fill the library."""
 
 import json
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from roadsift.errors import RoadsiftError, UsageError
@@ -10,10 +10,14 @@ from roadsift.models.choice import ModelRef, Models
 
 FORMAT = 1
 _NAME = "library.json"
+# In place of a path, so that the library can be moved.
+_INSIDE = "."
 
 
 def read_models(folder: Path) -> Models | None:
     """The library's models, or None if there is no library in the folder yet."""
+    if any("\ud800" <= character <= "\udfff" for character in str(folder)):
+        raise UsageError(f"A library's path must be valid UTF-8, unlike {str(folder)!a}.")
     path = folder / _NAME
     if not path.is_file():
         if folder.exists() and (folder.is_file() or any(not p.name.startswith(".") for p in folder.iterdir())):
@@ -23,11 +27,21 @@ def read_models(folder: Path) -> Models | None:
         manifest = json.loads(path.read_bytes())
         if manifest["format"] > FORMAT:
             raise RoadsiftError(f"The library {folder} was written by a newer roadsift. Upgrade to open it.")
-        return Models(**{role: ModelRef(**model) for role, model in manifest["models"].items()})
+        models = {role: ModelRef(**model) for role, model in manifest["models"].items()}
+        if models["identity"].name == _INSIDE:
+            models["identity"] = kept_model(folder, models["identity"].revision)
+        return Models(**models)
     except (ValueError, KeyError, TypeError) as error:
         raise RoadsiftError(f"{path} is damaged. Restore it from a backup.") from error
 
 
+def kept_model(folder: Path, revision: str) -> ModelRef:
+    """A trained identity model, of which the library keeps its own copy."""
+    return ModelRef(str(folder / "models" / revision[:12]), revision)
+
+
 def write_models(folder: Path, models: Models) -> None:
+    if models.identity == kept_model(folder, models.identity.revision):
+        models = replace(models, identity=ModelRef(_INSIDE, models.identity.revision))
     with replacing(folder / _NAME) as path:
         path.write_text(json.dumps({"format": FORMAT, "models": asdict(models)}, indent=2))

@@ -1,9 +1,11 @@
 """The three tables of a library: sources, cameras and tracks."""
 
 import os
-from collections.abc import Collection, Iterator, Sequence
+import shutil
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
+from itertools import islice
 from pathlib import Path
 
 import pyarrow as pa
@@ -22,8 +24,9 @@ from roadsift.store.records import Camera, Source
 from roadsift.tracks.track import Observation
 
 _KEYS = {"sources": "fingerprint", "cameras": "key", "tracks": "id"}
-_BATCH = 4096
+_BATCH, _WHOLE_ROWS = 4096, 512
 _MOST_FRAGMENTS = 64
+_LONGEST_READ = timedelta(minutes=1)
 
 
 class Store:
@@ -46,7 +49,6 @@ class Store:
             elif recorded != self.models:
                 raise UsageError(f"{self.folder} was filled by other models, and the two cannot be mixed.")
             yield
-            self._compact()
 
     def sources(self, fingerprints: Collection[str] | None = None) -> dict[str, Source]:
         found = self.read("sources", None, _among("fingerprint", fingerprints))
@@ -76,6 +78,20 @@ class Store:
         if observations:
             self._put("tracks", rows.track_table(observations, tags))
 
+    def observations(self) -> Iterator[Observation]:
+        for batch in self._batches("tracks", None, size=_WHOLE_ROWS):
+            yield from map(rows.observation_of, batch.to_pylist())
+
+    def switch(self, models: Models, observations: Iterable[Observation]) -> None:
+        """Replace all tracks by those of another identity model. Until the last is written, the old ones serve."""
+        self._drop_other_tracks()
+        successor, remaining = Store(self.folder, models), iter(observations)
+        while some := list(islice(remaining, _WHOLE_ROWS)):
+            successor.put_tracks(some)
+        write_models(self.folder, models)
+        self.models = models
+        self._drop_other_tracks()
+
     def remove_sources(self, fingerprints: Collection[str]) -> None:
         # The source goes first: tracks without one are never shown, while the reverse would look finished.
         self._delete("sources", "fingerprint", fingerprints)
@@ -86,25 +102,28 @@ class Store:
 
     def version(self) -> str:
         """Changes whenever anything in the library does."""
-        return repr([None if (table := self._table(name)) is None else table.version for name in _KEYS])
+        return repr({self._stored_as(name): getattr(self._table(name), "version", None) for name in _KEYS})
 
     def read(self, name: str, columns: list[str] | None, where: str = "") -> Iterator[rows.Row]:
         for batch in self._batches(name, columns, where):
             yield from batch.to_pylist()
 
-    def _batches(self, name: str, columns: list[str] | None, where: str = "") -> Iterator[pa.RecordBatch]:
+    def _batches(
+        self, name: str, columns: list[str] | None, where: str = "", size: int = _BATCH
+    ) -> Iterator[pa.RecordBatch]:
         if (table := self._table(name)) is not None:
             query = table.search().limit(None)
             query = query.select(columns) if columns else query
-            yield from (query.where(where) if where else query).to_batches(_BATCH)
+            yield from (query.where(where) if where else query).to_batches(size)
 
     def _put(self, name: str, data: pa.Table) -> None:
         if not len(data):
             return
         if (table := self._table(name)) is None:
-            self._tables[name] = self._connect().create_table(name, data)
+            self._connect().create_table(self._stored_as(name), data)
         else:
             table.merge_insert(_KEYS[name]).when_matched_update_all().when_not_matched_insert_all().execute(data)
+            _compact(table)
 
     def _delete(self, name: str, column: str, values: Collection[str]) -> None:
         table = self._table(name)
@@ -113,18 +132,34 @@ class Store:
             table.delete(_among(column, values))
 
     def _table(self, name: str) -> lancedb.table.Table | None:
+        name = self._stored_as(name)
         # A table whose creation was interrupted has a folder but no version.
         if name not in self._tables and any((self.folder / f"{name}.lance/_versions").glob("*.manifest")):
             self._tables[name] = self._connect().open_table(name)
         return self._tables.get(name)
 
+    def _stored_as(self, name: str) -> str:
+        return _tracks_table(self.models) if name == "tracks" else name
+
+    def _drop_other_tracks(self) -> None:
+        for folder in self.folder.glob("tracks-*.lance"):
+            if folder.stem != _tracks_table(self.models):
+                self._tables.pop(folder.stem, None)
+                shutil.rmtree(folder)
+
     def _connect(self) -> lancedb.DBConnection:
         return lancedb.connect(self.folder, read_consistency_interval=timedelta(0))
 
-    def _compact(self) -> None:
-        for table in self._tables.values():
-            if table.stats()["fragment_stats"]["num_small_fragments"] > _MOST_FRAGMENTS:  # type: ignore[index]
-                table.optimize(cleanup_older_than=timedelta(minutes=10))
+
+def _compact(table: lancedb.table.Table) -> None:
+    """Compacting rewrites the table, so the larger that is, the more fragments it is left to gather."""
+    fragments = table.stats()["fragment_stats"]["num_small_fragments"]  # type: ignore[index]
+    if fragments > max(_MOST_FRAGMENTS, table.count_rows() // 256):
+        table.optimize(cleanup_older_than=_LONGEST_READ)
+
+
+def _tracks_table(models: Models) -> str:
+    return f"tracks-{models.identity.revision[:12]}"
 
 
 def _among(column: str, values: Collection[str] | None) -> str:

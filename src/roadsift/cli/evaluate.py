@@ -1,0 +1,95 @@
+"""`roadsift evaluate`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from roadsift.cli.options import AsJson, Device, watching
+from roadsift.cli.output import print_figures
+from roadsift.cli.train import Data
+from roadsift.errors import UsageError
+
+app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Score a model on a data set.")
+
+Model = Annotated[Path, typer.Option("--model", metavar="MODEL", help="The model folder.")]
+Picture = Annotated[Path | None, typer.Option(metavar="FILE", help="Draw some results (.png or .jpg).")]
+
+
+@app.command()
+def reid(
+    data: Annotated[Path | None, typer.Option(metavar="DIR", help="The data set.")] = None,
+    models: Annotated[
+        list[Path] | None,
+        typer.Option("--model", metavar="MODEL", help="Repeat it for an ensemble. Default: the search embedding."),
+    ] = None,
+    features: Annotated[Path | None, typer.Option(metavar="FILE.npz", help="Or: embeddings to score.")] = None,
+    subset: Annotated[int | None, typer.Option(metavar="N", help="Which VERI-Wild or VehicleID test set.")] = None,
+    camera_whitening: Annotated[bool, typer.Option("--camera-whitening", help="Whiten for each camera.")] = False,
+    weighted_tracks: Annotated[bool, typer.Option("--weighted-tracks", help="One feature per track.")] = False,
+    rerank: Annotated[bool, typer.Option("--rerank", help="k-reciprocal re-ranking.")] = False,
+    k1: Annotated[int, typer.Option(min=1, help="Its neighbourhood.")] = 20,
+    k2: Annotated[int, typer.Option(min=1, help="Its query expansion.")] = 6,
+    rerank_lambda: Annotated[float, typer.Option(min=0, max=1, help="The share of the plain distance.")] = 0.3,
+    orientation: Annotated[Path | None, typer.Option(metavar="MODEL", help="Remove orientation bias.")] = None,
+    orientation_lambda: Annotated[float, typer.Option(min=0, help="By how much.")] = 0.1,
+    image_to_track: Annotated[bool, typer.Option("--image-to-track", help="Rank whole tracks.")] = False,
+    remove_same_camera: Annotated[bool, typer.Option("--remove-same-camera", help="Inflates scores.")] = False,
+    submission: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the challenge's track2.txt.")] = None,
+    picture: Picture = None,
+    device: Device = "auto",
+    as_json: AsJson = False,
+) -> None:
+    """mAP and CMC, by the data set's own protocol."""
+    from roadsift.matching.pipeline import Steps
+
+    steps = Steps(
+        camera_whitening,
+        weighted_tracks,
+        rerank,
+        k1,
+        k2,
+        rerank_lambda,
+        orientation_lambda,
+        image_to_track,
+        remove_same_camera,
+    )
+    if features and not (data or models or subset or orientation or picture):
+        from roadsift.training.reid.results import evaluate_features
+
+        figures = evaluate_features(features, steps, submission)
+    elif data and not features:
+        from roadsift.training.reid.evaluate import evaluate
+
+        figures = evaluate(
+            data,
+            models or [],
+            steps,
+            orientation=orientation,
+            subset=subset,
+            submission=submission,
+            picture=picture,
+            device=device,
+            progress=watching(),
+        )
+    else:
+        raise UsageError("Give --data, or else --features without --model, --subset, --orientation and --picture.")
+    print_figures(figures, as_json)
+
+
+@app.command()
+def orientation(data: Data, model: Model, device: Device = "auto", as_json: AsJson = False) -> None:
+    """The share of orientations and of key points that are right."""
+    from roadsift.training.orientation.train import evaluate
+
+    print_figures(evaluate(data, model, device=device, progress=watching()), as_json)
+
+
+@app.command()
+def translate(
+    data: Data, model: Model, picture: Picture = None, device: Device = "auto", as_json: AsJson = False
+) -> None:
+    """How well translation keeps colour and shape."""
+    from roadsift.training.translation.apply import evaluate
+
+    print_figures(evaluate(data, model, picture=picture, device=device, progress=watching()), as_json)

@@ -1,0 +1,98 @@
+"""`roadsift train`, and the commands that build on it."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from roadsift.cli.options import AsJson, Device, watching
+from roadsift.cli.output import is_first_process, print_figures, print_json, print_table
+
+app = typer.Typer(rich_markup_mode=None)
+tasks = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Train a model. A rerun resumes.")
+app.add_typer(tasks, name="train")
+
+Data = Annotated[Path, typer.Option(metavar="DIR", help="The data set.")]
+Out = Annotated[Path, typer.Option(metavar="DIR", help="A new folder, or that of an unfinished run.")]
+Recipe = Annotated[str, typer.Option(metavar="debug|cpu|paper|FILE.toml", help="The settings.")]
+Init = Annotated[Path | None, typer.Option(metavar="MODEL", help="A model folder to start from.")]
+
+
+@tasks.command()
+def reid(
+    data: Annotated[list[Path], typer.Option(metavar="DIR", help="A data set. Repeat it to join several.")],
+    out: Out,
+    recipe: Recipe = "cpu",
+    init: Init = None,
+    device: Device = "auto",
+    as_json: AsJson = False,
+) -> None:
+    """Tell vehicles apart, from labelled identities or from `export dataset`."""
+    from roadsift.training.reid.train import train
+
+    print_figures(train(data, out, recipe, init=init, device=device, progress=watching()), as_json)
+
+
+@tasks.command()
+def orientation(
+    data: Data, out: Out, recipe: Recipe = "cpu", init: Init = None, device: Device = "auto", as_json: AsJson = False
+) -> None:
+    """Find key points, and the side from which a vehicle is seen."""
+    from roadsift.training.orientation.train import train
+
+    print_figures(train(data, out, recipe, init=init, device=device, progress=watching()), as_json)
+
+
+@tasks.command("translate")
+def train_translation(
+    data: Data,
+    target: Annotated[Path, typer.Option(metavar="DIR", help="Pictures of the look to take on.")],
+    out: Out,
+    recipe: Recipe = "cpu",
+    init: Init = None,
+    device: Device = "auto",
+    as_json: AsJson = False,
+) -> None:
+    """Make one data set's pictures look like another's (CycleGAN)."""
+    from roadsift.training.translation.train import train
+
+    print_figures(train(data, target, out, recipe, init=init, device=device, progress=watching()), as_json)
+
+
+@app.command()
+def translate(
+    model: Annotated[Path, typer.Argument(help="A folder from `train translate`.")],
+    data: Data,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="A new folder.")],
+    device: Device = "auto",
+    as_json: AsJson = False,
+) -> None:
+    """Copy a data set, labels included, with its pictures translated."""
+    from roadsift.training.translation import apply
+
+    print_figures(apply.translate(model, data, out, device=device, progress=watching()), as_json)
+
+
+@app.command()
+def ablate(
+    data: Data,
+    out: Out,
+    recipe: Recipe = "cpu",
+    other: Annotated[list[Path] | None, typer.Option(metavar="DIR", help="A data set to translate and join.")] = None,
+    translation_recipe: Annotated[str | None, typer.Option(metavar="RECIPE", help="Default: as --recipe.")] = None,
+    orientation: Annotated[Path | None, typer.Option(metavar="MODEL", help="From `train orientation`.")] = None,
+    device: Device = "auto",
+    as_json: AsJson = False,
+) -> None:
+    """Print what each step of EVER adds on a data set (the paper's Table 2)."""
+    from roadsift.training.reid import ablation
+
+    translating = translation_recipe or ("cpu" if Path(recipe).is_file() else recipe)
+    choices = {"others": other or [], "translation_recipe": translating, "orientation": orientation}
+    rows = ablation.ablate(data, out, recipe, **choices, device=device, progress=watching())  # type: ignore[arg-type]
+    if is_first_process() and as_json:
+        print_json(rows)
+    elif is_first_process():
+        cells = [[f"{row[name]:.4f}" if name in row else "" for name in ("mAP", "rank1")] for row in rows]
+        table = [(row["step"], *figures, row.get("skipped", "")) for row, figures in zip(rows, cells, strict=True)]
+        print_table(["Step", "mAP", "Rank-1", ""], table)

@@ -1,0 +1,28 @@
+"""Save a picture that roadsift drew, never over anybody's photo."""
+
+from pathlib import Path
+
+from PIL import Image
+from PIL.PngImagePlugin import PngInfo
+
+from roadsift.errors import UsageError
+from roadsift.files import replacing
+
+_MARK = b"drawn by roadsift"
+
+
+def check_target(out: Path) -> None:
+    if out.suffix.lower() not in (".png", ".jpg", ".jpeg"):
+        raise UsageError(f"A picture's name must end in .png or .jpg, unlike {out.name}.")
+    if out.exists():
+        with out.open("rb") as file:
+            if _MARK not in file.read(256):
+                raise UsageError(f"{out} exists and was not drawn by roadsift. Choose another name.")
+
+
+def save_picture(picture: Image.Image, out: Path) -> None:
+    check_target(out)
+    text = PngInfo()
+    text.add_text("comment", _MARK)
+    with replacing(out) as path:
+        picture.save(path, quality=92, comment=_MARK, pnginfo=text)

@@ -1,0 +1,75 @@
+"""Any timm model as a source of feature maps."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import timm
+from safetensors.torch import load_file
+from torch import Tensor, nn
+
+from roadsift.errors import UsageError
+from roadsift.models.choice import DEFAULT_MODELS, ModelRef
+from roadsift.models.weights import fetch, pin
+from roadsift.progress import Progress
+
+_PINNED = [DEFAULT_MODELS.identity, ModelRef("timm/resnet18.a1_in1k", "491b427b45c94c7fb0e78b5474cc919aff584bbf")]
+
+
+class Backbone(nn.Module):
+    """Gives the maps of some stages, (batch, channels, height, width), and holds no layer beyond the last."""
+
+    def __init__(self, name: str, size: int, stages: Sequence[int], weights: dict[str, Tensor] | None = None) -> None:
+        super().__init__()
+        self.model: Any = _create(name, size, weights)
+        known = self.model.feature_info
+        if not all(-len(known) <= stage < len(known) for stage in stages):
+            raise UsageError(f"{name} has the stages 0 to {len(known) - 1}, so stages cannot be {list(stages)}.")
+        self.stages = sorted({stage % len(known) for stage in stages})
+        self.channels = [known[stage]["num_chs"] for stage in self.stages]
+        self.first_stage = next(stage for stage in known if stage["reduction"] >= 4)
+        self.model.prune_intermediate_layers(self.stages, prune_head=True)
+
+    def forward(self, pixels: Tensor) -> list[Tensor]:
+        options = {"norm": True, "stop_early": True, "intermediates_only": True}
+        return self.model.forward_intermediates(pixels, self.stages, **options)
+
+    def keep_last_resolution(self) -> None:
+        """Give a ResNet's last stage a stride of 1."""
+        for layer in getattr(self.model, "layer4", nn.Identity()).modules():
+            if isinstance(layer, nn.Conv2d) and layer.stride == (2, 2):
+                layer.stride = (1, 1)
+            elif isinstance(layer, nn.AvgPool2d):
+                layer.kernel_size = layer.stride = 1
+
+
+def statistics(name: str) -> tuple[list[float], list[float]]:
+    """The mean and deviation that a backbone expects."""
+    config = timm.get_pretrained_cfg(_known(name))
+    return list(config.mean), list(config.std)  # type: ignore[union-attr]
+
+
+def pretrained(name: str, progress: Progress) -> dict[str, Tensor]:
+    source = timm.get_pretrained_cfg(_known(name)).hf_hub_id or f"timm/{name}"  # type: ignore[union-attr]
+    model = next((model for model in _PINNED if model.name == source), None) or pin(source)
+    return load_file(fetch(model, progress) / "model.safetensors")
+
+
+def _known(name: str) -> str:
+    name = name.removeprefix("timm/")
+    try:
+        if timm.is_model(name) and timm.get_pretrained_cfg(name):
+            return name
+    except RuntimeError:
+        pass
+    raise UsageError(f"timm has no model called '{name}'. Names look like resnet50.a1_in1k.")
+
+
+def _create(name: str, size: int, weights: dict[str, Tensor] | None) -> nn.Module:
+    name = _known(name)
+    options: dict[str, Any] = {"img_size": size} if timm.get_pretrained_cfg(name).fixed_input_size else {}  # type: ignore[union-attr]
+    if weights:
+        options |= {"pretrained": True, "pretrained_cfg_overlay": {"state_dict": weights, "custom_load": False}}
+    model = timm.create_model(name, **options)
+    if not hasattr(model, "prune_intermediate_layers"):
+        raise UsageError(f"timm gives no feature maps for {name}. Choose another backbone.")
+    return model

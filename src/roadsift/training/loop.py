@@ -1,0 +1,151 @@
+"""The training loop that every task shares.
+
+Every random choice is seeded by the number of its batch, so a run that resumes needs no more than the weights,
+the optimiser's state and the step to go on exactly as it would have.
+"""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.utils.data import DataLoader, Dataset
+from torch.utils.tensorboard import SummaryWriter
+
+from roadsift.errors import RoadsiftError
+from roadsift.training.checkpoints import Checkpoint, diverged
+from roadsift.training.machine import Machine
+from roadsift.training.recipes import Recipe, Schedule
+
+Batch = dict[str, Tensor]
+
+
+@dataclass(frozen=True)
+class Moment:
+    step: int
+    steps: int
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    objective: nn.Module
+    """Called with a Batch and a Moment, it gives named losses, whose sum is minimised."""
+    batch: Callable[[int], Batch]
+    """The batch of a number. The numbers run on through the epochs."""
+    batches_per_epoch: int
+    schedule: Schedule
+
+
+def fit(stage: Stage, recipe: Recipe, out: Path, machine: Machine) -> None:
+    """Train a stage from its checkpoint under `out`, if it has one, to its end."""
+    schedule, accelerator = stage.schedule, machine.accelerator
+    per_step = schedule.accumulate * machine.processes
+    steps = math.ceil(schedule.epochs * stage.batches_per_epoch / per_step)
+    steps = min(steps, schedule.most_steps or steps)
+    objective = stage.objective.to(machine.device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
+    optimiser = _optimiser(objective, schedule)
+    scaler = torch.amp.GradScaler(machine.device.type, enabled=machine.dtype == torch.float16)
+    checkpoint = Checkpoint(out / f"checkpoints/{stage.name}.safetensors", objective, optimiser, scaler)
+    first = checkpoint.restore()
+    if first >= steps:
+        return
+    if first:
+        machine.progress.note(f"Resuming {stage.name} at step {first} of {steps}.")
+    shared = accelerator.prepare_model(objective)
+    numbers = range(first * per_step + machine.rank, steps * per_step, machine.processes)
+    batches, saved_at = _batches(stage, numbers, recipe.seed, machine), time.monotonic()
+    curves = SummaryWriter(out / "curves" / stage.name, purge_step=first) if machine.is_first else None
+    with machine.progress.task(f"Training {stage.name}", steps - first, "steps") as advance, curves or nullcontext():
+        for step in range(first, steps):
+            totals: dict[str, Tensor] = {}
+            for part in range(schedule.accumulate):
+                with accelerator.no_sync(shared) if part + 1 < schedule.accumulate else nullcontext():
+                    batch = next(batches)
+                    with machine.autocast():
+                        losses = shared(batch, Moment(step, steps))
+                    scaler.scale(torch.stack([*losses.values()]).sum() / schedule.accumulate).backward()
+                totals = {name: totals.get(name, 0) + value.detach() for name, value in losses.items()}
+            means = accelerator.reduce(torch.stack([*totals.values()]) / schedule.accumulate, "mean").tolist()
+            if not all(map(math.isfinite, means)):
+                raise diverged(step)
+            for group in optimiser.param_groups:
+                group["lr"] = learning_rate(schedule, step, steps)
+            scaler.step(optimiser)
+            scaler.update()
+            optimiser.zero_grad()
+            if curves:
+                for name, value in {**dict(zip(totals, means, strict=True)), "learning rate": group["lr"]}.items():
+                    curves.add_scalar(name, value, step)
+                if step + 1 == steps or time.monotonic() - saved_at >= recipe.checkpoint_seconds:
+                    checkpoint.save(step + 1)
+                    saved_at = time.monotonic()
+            advance(1)
+    accelerator.wait_for_everyone()
+    accelerator.free_memory()
+    # Each process has its own batch statistics, and all must go on from the same model.
+    checkpoint.restore()
+
+
+def learning_rate(schedule: Schedule, step: int, steps: int) -> float:
+    warm_up = min(schedule.warm_up_steps, steps // 10)
+    if step < warm_up:
+        return schedule.learning_rate * (0.1 + 0.9 * step / warm_up)
+    start = max(warm_up, schedule.flat * steps)
+    gone = max(step - start, 0) / max(steps - start, 1)
+    left = (1 + math.cos(math.pi * gone)) / 2 if schedule.decay == "cosine" else 1 - gone
+    return schedule.final_rate + (schedule.learning_rate - schedule.final_rate) * left
+
+
+def shuffled_batch(count: int, size: int, number: int, seed: int) -> np.ndarray:
+    """The items of one batch, where each epoch of count // size batches is a new shuffle."""
+    epoch, place = divmod(number, count // size)
+    return _shuffle(count, seed, epoch)[place * size : (place + 1) * size]
+
+
+@lru_cache(maxsize=4)
+def _shuffle(count: int, seed: int, epoch: int) -> np.ndarray:
+    return np.random.default_rng([seed, epoch]).permutation(count)
+
+
+def _optimiser(objective: nn.Module, schedule: Schedule) -> torch.optim.Optimizer:
+    trained = [one for one in objective.parameters() if one.requires_grad]
+    groups = [
+        {"params": [one for one in trained if one.ndim > 1], "weight_decay": schedule.weight_decay},
+        {"params": [one for one in trained if one.ndim <= 1], "weight_decay": 0.0},
+    ]
+    if schedule.optimiser == "sgd":
+        return torch.optim.SGD(groups, schedule.learning_rate, schedule.momentum, foreach=True)
+    return torch.optim.AdamW(groups, schedule.learning_rate, (schedule.momentum, 0.999), fused=True)
+
+
+class _Seeded(Dataset):
+    def __init__(self, batch: Callable[[int], Batch], seed: int) -> None:
+        self._batch, self._seed = batch, seed
+
+    def __getitem__(self, number: int) -> Batch | RoadsiftError:
+        seed_randomness(self._seed, number, 0)
+        try:
+            return self._batch(number)
+        except RoadsiftError as error:  # raised in a loader, it would arrive wrapped in a traceback
+            return error
+
+
+def _batches(stage: Stage, numbers: range, seed: int, machine: Machine) -> Iterator[Batch]:
+    options = {"num_workers": machine.loaders, "pin_memory": machine.device.type == "cuda"}
+    loader = DataLoader(_Seeded(stage.batch, seed), batch_size=None, sampler=numbers, **options)  # type: ignore[arg-type]
+    for number, batch in zip(numbers, loader, strict=True):
+        if isinstance(batch, RoadsiftError):
+            raise batch
+        seed_randomness(seed, number, 1)
+        yield {name: value.to(machine.device, non_blocking=True) for name, value in batch.items()}
+
+
+def seed_randomness(*numbers: int) -> None:
+    torch.manual_seed(int(np.random.SeedSequence(numbers).generate_state(1)[0]))

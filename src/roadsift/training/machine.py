@@ -1,0 +1,69 @@
+"""The devices and processes that a job runs on."""
+
+import os
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from datetime import timedelta
+from typing import TypeVar
+
+import torch
+from accelerate import Accelerator, DistributedDataParallelKwargs, InitProcessGroupKwargs
+from accelerate.utils import broadcast_object_list
+
+from roadsift.errors import RoadsiftError
+from roadsift.inference.runner import choose_device
+from roadsift.progress import Progress
+
+Result = TypeVar("Result")
+
+
+class Machine:
+    """One process, or under torchrun one of several. Only the first reports progress and writes files."""
+
+    def __init__(self, device: str = "auto", precision: str = "auto", progress: Progress | None = None) -> None:
+        self.accelerator = Accelerator(
+            cpu=choose_device(device) == "cpu",
+            kwargs_handlers=[
+                DistributedDataParallelKwargs(find_unused_parameters=True, broadcast_buffers=False),
+                # The others wait while the first process prepares data, which can take hours.
+                InitProcessGroupKwargs(timeout=timedelta(days=1)),
+            ],
+        )
+        self.device: torch.device = self.accelerator.device
+        self.rank, self.processes = self.accelerator.process_index, self.accelerator.num_processes
+        self.is_first = self.rank == 0
+        self.progress = progress if progress and self.is_first else Progress()
+        self.dtype = self._fastest() if precision == "auto" else getattr(torch, precision)
+
+    @property
+    def loaders(self) -> int:
+        """Processes that prepare batches. On a CPU they would only take cores from the network."""
+        cores = (os.cpu_count() or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+        return 0 if self.device.type == "cpu" else min(cores, 12)
+
+    @property
+    def runner(self) -> str:
+        """Where the library's own models run during training."""
+        return "cuda" if self.device.type == "cuda" else "torch"
+
+    def autocast(self) -> AbstractContextManager:
+        return torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32)
+
+    def once(self, work: Callable[[], Result]) -> Result:
+        """Do something in the first process, and give its result, or its error, to all."""
+        outcome: list = [None, None]
+        if self.is_first:
+            try:
+                outcome[0] = work()
+            except RoadsiftError as error:
+                outcome[1] = error
+        result, failure = broadcast_object_list(outcome)
+        if failure:
+            raise failure
+        return result
+
+    def _fastest(self) -> torch.dtype:
+        if self.device.type == "cuda":
+            return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
+        # Emulated bfloat16 is slower than float32.
+        return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32

@@ -1,0 +1,1 @@
+"""Key points and orientation (Khorramshahi et al. 2019)."""

@@ -1,0 +1,94 @@
+"""Read a data set's pictures, and run a network over them."""
+
+import os
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import torch
+from accelerate.utils import gather_object
+
+from roadsift.errors import UnreadableError, UsageError
+from roadsift.footage.pictures import read_picture
+from roadsift.inference.pixels import resized
+from roadsift.models.base import TrainedNetwork
+from roadsift.progress import Progress
+from roadsift.training.machine import Machine
+
+_KEPT_BYTES = 256 * 2**20
+_BATCH = 32
+
+
+class Pictures:
+    """Pictures by number. As many as fit a small budget stay decoded, which is all of a small data set."""
+
+    def __init__(self, paths: np.ndarray) -> None:
+        self.paths = paths
+        self._kept: dict[int, np.ndarray] = {}
+        self._room = _KEPT_BYTES
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def __getitem__(self, number: int) -> np.ndarray:
+        if (pixels := self._kept.get(number)) is None:
+            pixels = read_picture(Path(os.fsdecode(self.paths[number]))).pixels
+            if pixels.nbytes <= self._room:
+                self._kept[number], self._room = pixels, self._room - pixels.nbytes
+        return pixels
+
+    def check(self, progress: Progress) -> None:
+        """Name an unreadable picture now, and not hours into training."""
+
+        def fault(number: int) -> str | None:
+            try:
+                self[number]
+            except UnreadableError as error:
+                return str(error)
+            return None
+
+        faults = []
+        with progress.task("Checking pictures", len(self), "pictures") as advance, ThreadPoolExecutor() as readers:
+            for numbers in batched(np.arange(len(self)), 1024):
+                faults += filter(None, readers.map(fault, numbers.tolist()))
+                advance(len(numbers))
+        if faults:
+            raise UsageError(" ".join(faults[:3]) + f" And {len(faults) - 3} more." * (len(faults) > 3))
+
+
+def batched(numbers: np.ndarray, size: int = _BATCH) -> Iterator[np.ndarray]:
+    return (numbers[first : first + size] for first in range(0, len(numbers), size))
+
+
+def outputs(
+    network: TrainedNetwork,
+    picture: Callable[[int], np.ndarray],
+    count: int,
+    machine: Machine,
+    run: Callable[[torch.Tensor], tuple[torch.Tensor, ...]] | None = None,
+) -> list[np.ndarray]:
+    """Each output of a network, or of `run`, for `count` pictures in order."""
+    network.to(machine.device).eval()
+    side = network.preprocessing.size
+
+    def work(numbers: list[int]) -> list[np.ndarray]:
+        pixels = np.stack([*readers.map(lambda number: resized(picture(number), side, side), numbers)])
+        with torch.inference_mode(), machine.autocast():
+            results = (run or network)(torch.from_numpy(pixels).to(machine.device))
+        return [result.float().cpu().numpy() for result in results]
+
+    with ThreadPoolExecutor() as readers:
+        return in_shares("Running the model", count, work, machine)
+
+
+def in_shares(
+    title: str, count: int, work: Callable[[list[int]], list[np.ndarray]], machine: Machine
+) -> list[np.ndarray]:
+    """Work through `count` items in batches, each item in just one process, and give every process all results."""
+    share, parts = np.array_split(np.arange(count), machine.processes)[machine.rank], []
+    with machine.progress.task(title, len(share), "pictures") as advance:
+        for numbers in batched(share):
+            parts.append(work(numbers.tolist()))
+            advance(len(numbers))
+    return [np.concatenate(output) for output in zip(*gather_object(parts), strict=True)]

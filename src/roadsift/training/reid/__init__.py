@@ -1,0 +1,1 @@
+"""Re-identification by EVER (Khorramshahi et al. 2021)."""

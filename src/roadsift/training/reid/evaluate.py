@@ -1,0 +1,135 @@
+"""Score re-identification by a data set's own protocol."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+from torch import Tensor
+from torch.nn import functional
+
+from roadsift.datasets.reid import ReidData, read_reid
+from roadsift.datasets.submissions import write_submission
+from roadsift.errors import UsageError
+from roadsift.footage.saving import check_target
+from roadsift.matching.metrics import Scores, score
+from roadsift.matching.pipeline import Side, Steps, distances
+from roadsift.matching.whitening import whitened
+from roadsift.models.ever import ReidNetwork
+from roadsift.models.folder import read_config
+from roadsift.models.keypoints import PoseNetwork
+from roadsift.progress import Progress
+from roadsift.training.machine import Machine
+from roadsift.training.pictures import Pictures, outputs
+from roadsift.training.reid.default import default_features
+from roadsift.training.reid.margins import trimmed, vehicle_boxes
+from roadsift.training.reid.ranked import draw_rankings
+from roadsift.training.reid.results import Figures, described
+
+PLAIN = Steps()
+
+
+def evaluate(
+    data: Path,
+    models: Sequence[Path] = (),
+    steps: Steps = PLAIN,
+    *,
+    orientation: Path | None = None,
+    subset: int | None = None,
+    submission: Path | None = None,
+    picture: Path | None = None,
+    device: str = "auto",
+    progress: Progress | None = None,
+) -> Figures:
+    """Score one model, an ensemble of several, or with none the default search embedding."""
+    if picture:
+        check_target(Path(picture))
+    configs, whole = [read_config(Path(model), "reid") for model in models], read_reid(Path(data), subset)
+    test = TestPart(whole if submission and whole.trials else with_answers(whole), Machine(device, progress=progress))
+    if test.data is not whole and not all(config.origin["recipe"]["hold_out"] for config in configs):
+        test.machine.progress.note("The model was trained with hold_out = false, so it may have seen these identities.")
+    if submission and len(test.data.trials) > 1:
+        raise UsageError(f"{test.data.layout} is scored over random draws, so it has no submission file.")
+    facing = test.orientations(Path(orientation)) if orientation else None
+    features = [test.features(Path(model)) for model in models] or [test.default_features()]
+
+    def finish() -> Figures:
+        scores = test.scores(features, steps, facing)
+        if submission:
+            write_submission(scores[0].rankings, Path(submission))
+        if picture:
+            draw_rankings(test.data, scores[0].rankings, Path(picture))
+        return {**test.figures(scores), "layout": test.data.layout, "steps": described(steps, facing is not None)}
+
+    return test.machine.once(finish)
+
+
+def with_answers(data: ReidData) -> ReidData:
+    """A data set with a test part: its own or, if that has no answers, the identities that training held out."""
+    if data.scored:
+        return data
+    if (data.train.identities < 0).all():
+        raise UsageError(f"{data.root} has no identity labels to score against.")
+    return data.held_out()
+
+
+@dataclass
+class TestPart:
+    data: ReidData
+    machine: Machine
+
+    def __post_init__(self) -> None:
+        self.pictures = Pictures(self.data.test.paths)
+        for note in self.data.notes:
+            self.machine.progress.note(note)
+        self.machine.once(lambda: self.pictures.check(self.machine.progress))
+
+    def features(self, model: Path) -> np.ndarray:
+        """The mean over each picture and its mirror image."""
+        network = ReidNetwork.load(model)
+        boxes = self._boxes if network.preprocessing.remove_margins else None
+
+        def picture(number: int) -> np.ndarray:
+            return self.pictures[number] if boxes is None else trimmed(self.pictures[number], boxes[number])
+
+        def both_ways(pixels: Tensor) -> tuple[Tensor, ...]:
+            return (functional.normalize(network(pixels)[0]) + functional.normalize(network(pixels.flip(2))[0]),)
+
+        return outputs(network, picture, len(self.pictures), self.machine, both_ways)[0]
+
+    def default_features(self) -> np.ndarray:
+        """As search has them in a library of the test pictures."""
+        runner = "cuda" if self.machine.device.type == "cuda" else "cpu"
+        return whitened(default_features(self.pictures, self.machine, runner), self.data.test.cameras)
+
+    def orientations(self, model: Path) -> np.ndarray:
+        return outputs(PoseNetwork.load(model), self.pictures.__getitem__, len(self.pictures), self.machine)[0]
+
+    def scores(self, features: Sequence[np.ndarray], steps: Steps, facing: np.ndarray | None = None) -> list[Scores]:
+        """One for each trial of the protocol."""
+        images, scores = self.data.test, []
+        for trial in self.data.trials:
+            query, gallery = (
+                Side(
+                    [one[rows] for one in features],
+                    images.cameras[rows],
+                    images.tracks[rows],
+                    None if facing is None else facing[rows],
+                )
+                for rows in trial
+            )
+            ids = images.identities[trial.query], images.identities[trial.gallery]
+            scores.append(score(distances(query, gallery, steps), *ids, query.cameras, gallery.cameras, self.data.junk))
+        return scores
+
+    def figures(self, scores: Sequence[Scores]) -> Figures:
+        if not self.data.scored:
+            return {"queries": len(scores[0].rankings)}
+        trials = [one.summary() for one in scores]
+        means = {name: float(np.mean([trial[name] for trial in trials])) for name in trials[0]}
+        return {**means, "mAP": means["mAP_top100" if self.data.top else "mAP"], "queries": trials[0]["queries"]}
+
+    @cached_property
+    def _boxes(self) -> np.ndarray:
+        return vehicle_boxes(self.pictures, self.machine)

@@ -1,0 +1,70 @@
+"""EVER's losses."""
+
+import math
+from contextlib import nullcontext
+from typing import Self
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from roadsift.models.ever import ReidNetwork, ResidualGenerator
+from roadsift.training.loop import Batch, Moment
+from roadsift.training.reid.recipes import ReidRecipe
+
+
+class ResidualObjective(nn.Module):
+    def __init__(self, generator: ResidualGenerator, normalise: nn.Module) -> None:
+        super().__init__()
+        self.generator, self.normalise = generator, normalise
+
+    def forward(self, batch: Batch, moment: Moment) -> dict[str, Tensor]:
+        return {"reconstruction": self.generator.loss(self.normalise(batch["pixels"]))}
+
+
+class ReidObjective(nn.Module):
+    def __init__(
+        self, network: ReidNetwork, generator: ResidualGenerator | None, classes: int, recipe: ReidRecipe
+    ) -> None:
+        super().__init__()
+        self.network, self._recipe = network, recipe
+        self.generator = generator.requires_grad_(False) if generator else None
+        self.classifier = nn.Linear(network.width, classes, bias=False)
+        nn.init.normal_(self.classifier.weight, std=0.001)
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        for layer in self.network.backbone.modules():
+            if isinstance(layer, nn.BatchNorm2d) and self._recipe.frozen_statistics:
+                layer.eval()
+        return self
+
+    def forward(self, batch: Batch, moment: Moment) -> dict[str, Tensor]:
+        network, labels = self.network, batch["labels"]
+        pictures = network.normalise(batch["pixels"])
+        frozen = moment.step < min(self._recipe.freeze_steps, moment.steps // 10)
+        # The residual is of the whole crop, or the erased block would be all that it showed.
+        excited = network.excited(self.generator(pictures), excitation(moment)) if self.generator else nullcontext()
+        with excited, torch.set_grad_enabled(not frozen):
+            maps = network.backbone(pictures * batch["stays"][:, None])
+        with torch.autocast(pictures.device.type, enabled=False):
+            features = network.pooled(maps)
+            logits = self.classifier(network.neck(features))
+            return {
+                "triplet": batch_hard_triplet(features, labels, self._recipe.margin),
+                "identity": functional.cross_entropy(logits, labels, label_smoothing=self._recipe.smoothing),
+            }
+
+
+def excitation(moment: Moment) -> float:
+    """From 1 to nothing, so that the trained network needs no generator."""
+    return (1 + math.cos(math.pi * moment.step / max(moment.steps - 1, 1))) / 2
+
+
+def batch_hard_triplet(features: Tensor, labels: Tensor, margin: float) -> Tensor:
+    apart, same = (
+        torch.cdist(features, features, compute_mode="donot_use_mm_for_euclid_dist"),
+        labels[:, None] == labels,
+    )
+    excess = (apart * same).amax(1) - apart.masked_fill(same, torch.inf).amin(1)
+    return (functional.relu(excess + margin) if margin else functional.softplus(excess)).mean()

@@ -1,0 +1,70 @@
+"""The folder that a run writes to."""
+
+import hashlib
+import json
+import os
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from roadsift.datasets.images import Files
+from roadsift.errors import UsageError
+from roadsift.files import replacing
+from roadsift.models.base import TrainedNetwork
+from roadsift.models.weights import pin
+from roadsift.training.machine import Machine
+from roadsift.training.recipes import Recipe
+
+_RUN = "checkpoints/run.json"
+
+
+def begin(out: Path, task: str, recipe: Recipe, data: Iterable[np.ndarray], machine: Machine, **more: Any) -> dict:
+    """Claim a new folder, or make sure that an old one holds this very run. Returns the model's origin."""
+    digest = hashlib.sha256(b"".join(np.ascontiguousarray(part).tobytes() for part in data)).hexdigest()[:16]
+    settings = recipe.model_dump(mode="json", exclude={"checkpoint_seconds"})
+    origin = {"task": task, "recipe": settings, "data": digest, "processes": machine.processes, **more}
+
+    def claim() -> None:
+        if len(list(out.glob("checkpoints/[!.]*"))) > 1 and (out / _RUN).exists():
+            earlier = json.loads((out / _RUN).read_bytes())
+            if changed := [name for name in origin if earlier.get(name) != origin[name]]:
+                raise UsageError(f"{out} holds a run with other {' and '.join(changed)}. Choose another folder.")
+        elif out.exists() and not (out / _RUN).exists() and (out.is_file() or any(out.iterdir())):
+            raise UsageError(f"{out} is not empty, and holds no run to resume. Choose another folder.")
+        with replacing(out / _RUN) as path:
+            path.write_text(json.dumps(origin, indent=2))
+
+    machine.once(claim)
+    return origin
+
+
+def summary_of(files: Files, root: Path) -> list[np.ndarray]:
+    """What makes two data sets the same, wherever they lie."""
+    names, *labels = vars(files).values()
+    return [np.frombuffer(b"".join(names.tolist()).replace(os.fsencode(root.absolute()), b""), np.uint8), *labels]
+
+
+def kept(path: Path, compute: Callable[[], np.ndarray], machine: Machine) -> np.ndarray:
+    """Something slow that a resumed run must find unchanged. All processes take part in computing it."""
+    if not machine.once(path.exists):
+        values = compute()
+
+        def save() -> None:
+            with replacing(path) as unfinished:
+                np.save(unfinished, values)
+
+        machine.once(save)
+    return machine.once(lambda: np.load(path))
+
+
+def start_from(init: Path | None, network: TrainedNetwork) -> str | None:
+    """Take on a trained model's weights, and return its revision."""
+    if init is None:
+        return None
+    earlier = type(network).load(Path(init))
+    if earlier.arguments != network.arguments:
+        raise UsageError(f"{init} does not fit the recipe. It was made with {earlier.arguments}.")
+    network.load_state_dict(earlier.state_dict())
+    return pin(str(init)).revision

@@ -1,0 +1,1 @@
+"""Domain adaptation by CycleGAN (Zhu et al. 2017)."""

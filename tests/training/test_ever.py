@@ -1,0 +1,122 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from pytorch_metric_learning import distances, losses, miners, reducers
+
+from roadsift.matching.linking import link_cameras
+from roadsift.models.base import gem
+from roadsift.models.ever import ReidNetwork, ResidualGenerator
+from roadsift.models.folder import Preprocessing
+from roadsift.training.augment import Augmentation, augmented, erasure
+from roadsift.training.loop import Moment
+from roadsift.training.reid import recipes
+from roadsift.training.reid.objective import ReidObjective, batch_hard_triplet, excitation
+from roadsift.training.reid.sampler import IdentitySampler
+
+
+def network_of(backbone, size=64, stride=1):
+    torch.manual_seed(0)
+    return ReidNetwork(Preprocessing(size, [0.5] * 3, [0.25] * 3), backbone, [-1], 1, stride, 0)
+
+
+@pytest.mark.parametrize("margin", [0.3, 0])
+def test_the_triplet_loss_equals_pytorch_metric_learnings(margin):
+    features, labels = torch.randn(24, 8, generator=torch.Generator().manual_seed(0)), torch.arange(24) // 4
+    plain = distances.LpDistance(normalize_embeddings=False)
+    reference = losses.TripletMarginLoss(margin, smooth_loss=not margin, distance=plain, reducer=reducers.MeanReducer())
+    expected = reference(features, labels, miners.BatchHardMiner(distance=plain)(features, labels))
+    assert batch_hard_triplet(features, labels, margin).item() == pytest.approx(expected.item(), abs=1e-5)
+
+
+def test_repeated_images_give_finite_gradients():
+    features = torch.tensor([[1.0, 0], [1, 0], [1, 0], [0, 1]], requires_grad=True)
+    batch_hard_triplet(features, torch.tensor([0, 0, 1, 1]), 0.3).backward()
+    assert features.grad.isfinite().all()
+
+
+def test_gem_is_the_mean_at_one_and_as_worked_by_hand_at_two():
+    features = torch.tensor([[[[3.0, 4.0], [6.0, 8.0]]]])
+    assert gem(features, torch.tensor(1.0)).item() == pytest.approx(5.25)
+    assert gem(features, torch.tensor(2.0), stripes=2)[0].tolist() == pytest.approx([12.5**0.5, 50**0.5])
+
+
+def test_excitation_adds_the_residual_times_the_channel_mean_and_decays_to_nothing():
+    network, pictures, seen = network_of("resnet18").eval(), torch.randn(2, 3, 64, 64), []
+    network.backbone.model.layer2.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
+    residual = torch.zeros(2, 1, 64, 64)
+    residual[..., :4, :4], residual[..., :4, 4:8] = 6, 3
+    with network.excited(residual, 0.4):
+        network.backbone(pictures)
+    network.backbone(pictures)
+    excited, expected = seen[0], seen[1].clone()
+    expected[..., 0, :2] += torch.tensor([0.4, 0.2]) * expected[..., 0, :2].mean(1, keepdim=True)
+    assert torch.allclose(excited, expected, atol=1e-6)
+    assert [excitation(Moment(step, 11)) for step in (0, 5, 10)] == pytest.approx([1, 0.5, 0])
+
+
+@pytest.mark.parametrize(
+    ("backbone", "size"), [("test_vit", 64), ("test_convnext", 64), ("swin_tiny_patch4_window7_224", 56)]
+)
+def test_other_backbones_are_excited_and_survive_saving(backbone, size, tmp_path):
+    network, pixels = network_of(backbone, size).eval(), torch.randint(256, (2, size, size, 3), dtype=torch.uint8)
+    with network.excited(torch.rand(2, 1, size, size), 1.0):
+        excited = network.backbone.model.forward_intermediates(network.normalise(pixels), intermediates_only=True)[0]
+    plain = network.backbone.model.forward_intermediates(network.normalise(pixels), intermediates_only=True)[0]
+    assert not torch.equal(excited, plain)
+    network.save(tmp_path, {})
+    assert torch.equal(ReidNetwork.load(tmp_path)(pixels)[0], network(pixels)[0])
+
+
+def test_the_papers_network_keeps_its_last_resolution():
+    network = network_of("resnet50.a1_in1k", 320).eval()
+    assert network.backbone(torch.zeros(1, 3, 320, 320))[0].shape == (1, 2048, 20, 20)
+    assert network.power.item() == 1
+
+
+def test_the_backbone_is_frozen_at_first_and_the_generator_always():
+    objective = ReidObjective(network_of("test_resnet"), ResidualGenerator(4), 2, recipes.debug())
+    pixels, stays = torch.randint(256, (4, 64, 64, 3), dtype=torch.uint8), torch.ones(4, 64, 64, dtype=torch.bool)
+    batch = {"pixels": pixels, "stays": stays, "labels": torch.tensor([0, 0, 1, 1])}
+
+    def learning(step):
+        objective.zero_grad()
+        sum(objective(batch, Moment(step, 100)).values()).backward()
+        return {
+            name.removeprefix("network.").split(".")[0]
+            for name, one in objective.named_parameters()
+            if one.grad is not None
+        }
+
+    assert learning(9) == {"power", "neck", "classifier"}
+    assert learning(10) == {"power", "neck", "classifier", "backbone"}
+
+
+@given(st.lists(st.integers(1, 40), min_size=4, max_size=30), st.integers(2, 4), st.integers(2, 5))
+def test_every_batch_has_different_identities_with_the_same_number_of_images(counts, identities, images):
+    labels = np.random.default_rng(0).permutation(np.repeat(np.arange(len(counts)), counts))
+    sampler = IdentitySampler(labels, identities, images, seed=0)
+    epoch = np.array([sampler[number] for number in range(sampler.batches)])
+    assert len(epoch)
+    for batch in epoch:
+        assert np.unique(labels[batch], return_counts=True)[1].tolist() == [images] * identities
+    plentiful = epoch[np.array(counts)[labels[epoch]] >= images]
+    assert len(set(plentiful)) == len(plentiful)
+
+
+@given(st.integers(1, 60), st.integers(1, 60))
+def test_augmentation_takes_any_crop_and_leaves_it_unchanged(height, width):
+    torch.manual_seed(height * width)
+    settings = Augmentation(pad=3, least_side=0.5, blur=0.5, jitter=0.3, auto_augment=0.5, erase=1)
+    crop = np.full((height, width, 3), 90, np.uint8)
+    assert augmented(crop, 32, settings).shape == (32, 32, 3)
+    assert (crop == 90).all()
+    assert 0.65 < erasure(32, settings).mean() < 1
+
+
+def test_tracks_are_linked_across_cameras_but_never_to_one_seen_beside_them():
+    angles = np.radians([0, 90, 5, 88, 14, 200])
+    features, cameras = np.c_[np.cos(angles), np.sin(angles)], np.array([0, 0, 1, 1, 2, 2])
+    assert link_cameras(features, cameras, np.empty((0, 2), int)).tolist() == [0, 1, 0, 1, 0, 2]
+    assert link_cameras(features, cameras, np.array([[0, 4]])).tolist() == [0, 1, 0, 1, 2, 3]

@@ -1,0 +1,185 @@
+import json
+
+import layouts
+import numpy as np
+import pytest
+import torch
+from drawn import drawn_vehicles
+from PIL import Image
+from safetensors.torch import load_file, save_file
+
+from roadsift import UsageError
+from roadsift.datasets.keypoints import read_keypoints
+from roadsift.datasets.reid import read_reid
+from roadsift.footage.pictures import read_picture
+from roadsift.matching.pipeline import Steps
+from roadsift.models.cyclegan import Translator
+from roadsift.models.ever import ReidNetwork
+from roadsift.models.folder import Preprocessing
+from roadsift.training.loop import Moment
+from roadsift.training.machine import Machine
+from roadsift.training.orientation import train as orientation
+from roadsift.training.pictures import Pictures
+from roadsift.training.reid import recipes
+from roadsift.training.reid.evaluate import evaluate
+from roadsift.training.reid.margins import WHOLE, vehicle_boxes
+from roadsift.training.reid.train import train
+from roadsift.training.translation import train as translation
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("reid")
+    train([layouts.veri(folder / "data")], folder / "model", "debug")
+    return folder / "model"
+
+
+def test_a_short_run_on_real_crops_beats_the_untrained_network(data, tmp_path):
+    quick = recipes.cpu().but(
+        backbone="resnet18.a1_in1k", size=64, whitening_rank=0, residual_schedule={"most_steps": 5}
+    )
+    scores = []
+    for steps in (1, 100):
+        train([data / "two-cameras"], tmp_path / str(steps), quick.but(schedule={"most_steps": steps}))
+        scores.append(evaluate(data / "two-cameras", [tmp_path / str(steps)])["mAP"])
+    assert scores[1] > scores[0] + 0.15
+
+
+@pytest.mark.parametrize(
+    "layout", [layouts.veri, layouts.cityflow, layouts.veri_wild, layouts.vehicleid, layouts.folders]
+)
+def test_each_layout_trains_and_is_scored(layout, tmp_path):
+    train([data := layout(tmp_path / "data")], tmp_path / "model", "debug")
+    steps = Steps(camera_whitening=True, rerank=True, k1=3, k2=2, image_to_track=True)
+    figures = evaluate(data, [tmp_path / "model"] * 2, steps, picture=tmp_path / "ranked.png")
+    assert figures["mAP"] > 0.7
+    assert figures["steps"] == ["camera_whitening", "rerank", "image_to_track"]
+    assert Image.open(tmp_path / "ranked.png").height > 100
+
+
+def test_a_test_part_without_answers_gives_a_submission(model, tmp_path):
+    figures = evaluate(layouts.cityflow(tmp_path / "data"), [model], submission=tmp_path / "track2.txt")
+    rows = np.loadtxt(tmp_path / "track2.txt", int)
+    assert "mAP" not in figures
+    assert np.sort(rows).tolist() == [list(range(1, 9))] * 4
+
+
+def test_joined_sets_keep_their_identities_apart(tmp_path):
+    sets = [layouts.veri(tmp_path / "real", train=3), layouts.vehiclex(tmp_path / "drawn", train=5)]
+    assert train(sets, tmp_path / "model", "debug")["identities"] == 8
+
+
+def test_exported_tracks_are_linked_and_trained_on_without_labels(tmp_path):
+    assert 6 <= train([layouts.exported(tmp_path / "tracks")], tmp_path / "model", "debug")["identities"] <= 8
+
+
+def test_training_starts_from_a_model_that_fits(model, tmp_path):
+    data, still = (
+        layouts.veri(tmp_path / "data"),
+        recipes.debug().but(seed=5, schedule={"learning_rate": 1e-12, "final_rate": 0}),
+    )
+    train([data], tmp_path / "model", still, init=model)
+    first, second = (
+        load_file(one / "model.safetensors")["backbone.model.conv1.0.weight"] for one in (model, tmp_path / "model")
+    )
+    assert torch.allclose(first, second)
+    with pytest.raises(UsageError, match="backbone = 'test_resnet'"):
+        train([data], tmp_path / "other", still.but(backbone="resnet18"), init=model)
+
+
+def test_faults_are_named_before_training_starts(tmp_path):
+    data = layouts.veri(tmp_path / "data")
+    with pytest.raises(UsageError, match="has 6 identities to train on, and a batch takes 16"):
+        train([data], tmp_path / "model", "cpu")
+    with pytest.raises(UsageError, match="no model called 'resnet51'"):
+        train([data], tmp_path / "model", recipes.debug().but(backbone="resnet51"))
+    (broken := next((data / "image_train").iterdir())).write_text("no picture")
+    with pytest.raises(UsageError, match=broken.name):
+        train([data], tmp_path / "model", "debug")
+    assert not (tmp_path / "model").exists()
+
+
+def test_a_model_that_lacks_a_weight_or_is_newer_is_refused(model, tmp_path):
+    weights, config = load_file(model / "model.safetensors"), json.loads((model / "roadsift.json").read_text())
+    del weights["neck.weight"]
+    save_file(weights, tmp_path / "model.safetensors")
+    for version, message in ((1, r"neck\.weight"), (2, "newer roadsift")):
+        (tmp_path / "roadsift.json").write_text(json.dumps(config | {"format": version}))
+        with pytest.raises(UsageError, match=message):
+            ReidNetwork.load(tmp_path)
+
+
+def test_margins_are_found_around_a_real_car_and_not_in_an_empty_picture(data, tmp_path):
+    car = read_picture(data / "vehicle-types/train/car/000.jpg").pixels
+    Image.fromarray(np.pad(car, [(0, 0), (40, 0), (0, 0)], mode="edge")).save(tmp_path / "car.png")
+    Image.new("RGB", (80, 80), "grey").save(tmp_path / "road.png")
+    found, empty = vehicle_boxes(
+        Pictures(np.array([bytes(tmp_path / f"{n}.png") for n in ("car", "road")])), Machine("cpu")
+    )
+    assert found[[0, 2]] == pytest.approx([0.33, 0.93], abs=0.08)
+    assert empty.tolist() == WHOLE.tolist()
+
+
+def test_a_mirrored_pose_swaps_left_and_right_and_keeps_hidden_points_hidden(tmp_path):
+    poses, _ = read_keypoints(drawn_vehicles(tmp_path, train=3, test=0))
+    picture = read_picture(poses.path(2)).pixels
+    _, points, facing = orientation.example(picture, poses, 2, 32, flip=False)
+    _, mirrored, mirrored_facing = orientation.example(picture, poses, 2, 32, flip=True)
+    assert (facing, mirrored_facing) == (2, 5)
+    assert mirrored[2].tolist() == pytest.approx([1 - points[0, 0], points[0, 1]])
+    assert mirrored[0].tolist() == points[2].tolist() == [-1, -1]
+
+
+def test_orientation_and_key_points_are_learnt_on_drawn_vehicles(tmp_path):
+    data = drawn_vehicles(tmp_path / "data", train=128, test=40)
+    orientation.train(data, tmp_path / "model", orientation.cpu().but(size=64, schedule={"most_steps": 80}))
+    figures = orientation.evaluate(data, tmp_path / "model")
+    assert figures["top1"] > 0.6
+    assert figures["PCK"] > 0.6
+
+
+def test_generators_and_discriminators_learn_only_from_their_own_losses():
+    objective = translation.CycleObjective(
+        Translator(Preprocessing(32, [0.5] * 3, [0.5] * 3), 4, 1), translation.debug()
+    )
+    batch = {name: torch.randint(256, (2, 32, 32, 3), dtype=torch.uint8) for name in ("source", "target")}
+    for name, learner in {"adversarial": "network", "cycle": "network", "discriminator": "judges"}.items():
+        objective.zero_grad()
+        objective(batch, Moment(0, 1))[name].backward()
+        learning = {key.split(".")[0] for key, one in objective.named_parameters() if one.grad is not None}
+        assert learning == {learner}
+
+
+def test_the_published_generator_has_the_published_size():
+    network = Translator(Preprocessing(256, [0.5] * 3, [0.5] * 3), 64, 9)
+    assert round(sum(one.numel() for one in network.onward.parameters()) / 1e6, 3) == 11.378
+
+
+def test_the_commands_go_from_data_to_the_ablation_table(run, tmp_path):
+    data, other = (
+        layouts.keypoints(tmp_path / "data", train=2, test=2),
+        layouts.veri_wild(tmp_path / "other", train=2, test=2),
+    )
+    assert run("train", "orientation", "--data", data, "--out", tmp_path / "pose", "--recipe", "debug")[0] == 0
+    options = ["--other", other, "--orientation", tmp_path / "pose", "--recipe", "debug", "--json"]
+    status, out, _ = run("ablate", "--data", data, "--out", tmp_path / "study", *options)
+    rows = json.loads(out)
+    assert (status, len(rows)) == (0, 6)
+    assert rows[4]["mAP"] >= rows[3]["mAP"] > 0
+    before, after = read_reid(other).train, read_reid(tmp_path / "study/translated-1").train
+    assert after.identities.tolist() == before.identities.tolist()
+    pixels, translated = (read_picture(images.path(0)).pixels for images in (before, after))
+    assert pixels.shape == translated.shape
+    assert np.abs(pixels - translated.astype(int)).mean() > 5
+    assert (
+        "colour_shift" in run("evaluate", "translate", "--data", other, "--model", tmp_path / "study/translator-1")[1]
+    )
+    assert "for orientation" in run("evaluate", "reid", "--data", data, "--model", tmp_path / "pose")[2]
+
+
+def test_a_features_file_is_scored_as_worked_by_hand(run, tmp_path):
+    gallery = [[np.cos(angle), np.sin(angle)] for angle in (0.0, 0.1, 0.2, 0.3)]
+    labels = {"query_ids": [7], "gallery_ids": [7, 7, 8, 7], "query_cameras": [1], "gallery_cameras": [1, 2, 2, 2]}
+    np.savez(tmp_path / "features.npz", query=[[1.0, 0.0]], gallery=gallery, **labels)
+    figures = json.loads(run("evaluate", "reid", "--features", tmp_path / "features.npz", "--json")[1])
+    assert (figures["mAP"], figures["rank1"]) == (pytest.approx((1 + 2 / 3) / 2), 1)

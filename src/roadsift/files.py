@@ -1,13 +1,17 @@
-"""Write a file so that it is either whole or as it was."""
+"""Write files safely: whole or not at all, and with users' text kept as text."""
 
 import os
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TypeVar
 
 from roadsift.errors import RoadsiftError
 
+Cell = TypeVar("Cell")
+
+_FORMULA = ("=", "+", "-", "@", "\t", "\r")
 # /dev/stdout and its like lead to whatever the shell has opened, which may be a regular file.
 _STREAM_FOLDERS = (Path("/dev"), Path("/dev/fd"))
 
@@ -39,3 +43,8 @@ def replacing(path: Path) -> Iterator[Path]:
         raise
     except OSError as error:
         raise UnwritableError(f"Cannot write {path}: {error.strerror or error}") from error
+
+
+def as_text(cell: Cell) -> Cell | str:
+    """Keep a spreadsheet from running a name as a formula."""
+    return f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA) else cell

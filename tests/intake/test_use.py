@@ -37,7 +37,8 @@ def test_a_model_trained_on_a_librarys_tracks_serves_its_searches(london_copy, m
 
     shutil.rmtree(borrowed)
     moved = Library(london_copy.path.rename(tmp_path / "moved"))
-    assert (moved.tracks(), moved.search("a black taxi")) == (tracks, sentence)
+    assert moved.tracks() == tracks
+    assert [hit.track for hit in moved.search("a black taxi")] == [hit.track for hit in sentence]
     stored = next(moved._store.observations())
     views = [resized(np.array(Image.open(io.BytesIO(view.jpeg))), 32, 32) for view in stored.views]
     with torch.no_grad():

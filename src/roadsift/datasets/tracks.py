@@ -15,6 +15,7 @@ from roadsift.datasets.images import UNKNOWN, Images, numbered
 from roadsift.datasets.labels import PictureFolder, Problems, read_text, visible
 from roadsift.datasets.protocols import ReidData
 from roadsift.errors import UsageError
+from roadsift.files import as_text
 
 TABLE = "tracks.csv"
 _IMAGES = "images"
@@ -92,10 +93,7 @@ def _write_track(row: TrackRow, root: Path) -> Iterator[list[str]]:
         raise UsageError(f"'{row.id}' cannot name a track's folder. Use letters, digits and hyphens.")
     if row.jpegs:
         (root / _IMAGES / row.id).mkdir()
-    # After an apostrophe, a spreadsheet runs nothing as a formula.
-    camera, source, colour, kind = (
-        re.sub(r"^(?=[^\w/])", "'", str(text)) for text in (row.camera, row.source, row.colour, row.type)
-    )
+    camera, source, colour, kind = (as_text(str(text)) for text in (row.camera, row.source, row.colour, row.type))
     for number, jpeg in enumerate(row.jpegs):
         name = f"{_IMAGES}/{row.id}/{number}.jpg"
         (root / name).write_bytes(jpeg)

@@ -6,11 +6,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from roadsift.files import replacing
+from roadsift.files import as_text, replacing
 from roadsift.tracks.track import Track
 
 _COLUMNS = ["id", "camera", "start", "end", "duration", "time_is_guess", "colour", "type", "source", "offset"]
-_FORMULA = ("=", "+", "-", "@", "\t", "\r")
 _NOT_IN_NAMES = re.compile(r'[<>:"/\\|?*\x00-\x1f]|^\.|[. ]$')
 
 
@@ -19,7 +18,7 @@ def write_csv(tracks: Iterable[Track], out: Path) -> None:
     with replacing(out) as path, path.open("w", encoding="utf-8-sig", errors="replace", newline="") as file:
         writer = csv.DictWriter(file, _COLUMNS)
         writer.writeheader()
-        writer.writerows({name: _as_text(value) for name, value in track.summary().items()} for track in tracks)
+        writer.writerows({name: as_text(value) for name, value in track.summary().items()} for track in tracks)
 
 
 def write_mot(videos: Sequence[tuple[str, Path]], tracks: Iterable[Track], out: Path) -> list[Path]:
@@ -44,8 +43,3 @@ def write_mot(videos: Sequence[tuple[str, Path]], tracks: Iterable[Track], out: 
             file.writelines("{},{},{:.1f},{:.1f},{:.1f},{:.1f},1,-1,-1,-1\n".format(*row) for row in rows)
         written[str(target).casefold()] = target
     return list(written.values())
-
-
-def _as_text(value: object) -> object:
-    """Keep a spreadsheet from running a name as a formula."""
-    return f"'{value}" if isinstance(value, str) and value.startswith(_FORMULA) else value

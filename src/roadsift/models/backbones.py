@@ -25,8 +25,8 @@ class Backbone(nn.Module):
         if not all(-len(known) <= stage < len(known) for stage in stages):
             raise UsageError(f"{name} has the stages 0 to {len(known) - 1}, so stages cannot be {list(stages)}.")
         self.stages = sorted({stage % len(known) for stage in stages})
-        self.channels = [known[stage]["num_chs"] for stage in self.stages]
-        self.first_stage = next(stage for stage in known if stage["reduction"] >= 4)
+        self.channels: list[int] = [known[stage]["num_chs"] for stage in self.stages]
+        self.first_stage: dict[str, Any] = next(stage for stage in known if stage["reduction"] >= 4)
         self.model.prune_intermediate_layers(self.stages, prune_head=True)
 
     def forward(self, pixels: Tensor) -> list[Tensor]:

@@ -29,7 +29,7 @@ class Source:
     """In UTC, by the camera's own clock."""
     zone: str
     origin: str
-    """Where the start came from: given, name, metadata or modified."""
+    """Where the start came from: given, name, metadata or modified, with " instant" if it holds in every zone."""
     guess: bool
     recorded: datetime | None = None
     """The time in the metadata, kept so that the start can be worked out again for another zone."""
@@ -55,7 +55,7 @@ class Source:
 @dataclass(frozen=True)
 class Camera:
     key: str
-    """The name under which it was found. It never changes."""
+    """The name under which it was found. It never changes, and gets a suffix such as #2 if that name is taken."""
     name: str
     """What the user calls it. Merged cameras share a name."""
     correction: float = 0.0

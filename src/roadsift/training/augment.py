@@ -12,17 +12,17 @@ from roadsift.training.recipes import Settings
 
 
 class Augmentation(Settings):
-    flip: float = Field(0.5, ge=0, le=1)
-    pad: int = Field(0, ge=0)
+    flip: float = Field(default=0.5, ge=0, le=1)
+    pad: int = Field(default=0, ge=0)
     """Pixels by which the crop may be shifted."""
-    least_side: float = Field(1.0, gt=0, le=1)
+    least_side: float = Field(default=1.0, gt=0, le=1)
     """The least share of the crop's width, and of its height, that is kept."""
-    blur: float = Field(0.0, ge=0, le=1)
+    blur: float = Field(default=0.0, ge=0, le=1)
     """The chance of shrinking it first, as a more distant camera would see it."""
-    jitter: float = Field(0.0, ge=0, lt=1)
+    jitter: float = Field(default=0.0, ge=0, lt=1)
     """Of brightness, contrast and saturation. Hue is identity, and is left alone."""
-    auto_augment: float = Field(0.0, ge=0, le=1)
-    erase: float = Field(0.5, ge=0, le=1)
+    auto_augment: float = Field(default=0.0, ge=0, le=1)
+    erase: float = Field(default=0.5, ge=0, le=1)
 
 
 _AUTO_AUGMENT = v2.AutoAugment()

@@ -48,7 +48,7 @@ class Pictures:
                 return str(error)
             return None
 
-        faults = []
+        faults: list[str] = []
         with progress.task("Checking pictures", len(self), "pictures") as advance, ThreadPoolExecutor() as readers:
             for numbers in batched(np.arange(len(self)), 1024):
                 faults += filter(None, readers.map(fault, numbers.tolist()))

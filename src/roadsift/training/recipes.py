@@ -34,10 +34,10 @@ class Schedule(Settings):
     learning_rate: PositiveFloat
     weight_decay: NonNegativeFloat = 0.0
     """Not applied to biases and norms."""
-    momentum: float = Field(0.9, ge=0, lt=1)
-    warm_up_steps: int = Field(0, ge=0)
+    momentum: float = Field(default=0.9, ge=0, lt=1)
+    warm_up_steps: int = Field(default=0, ge=0)
     """From a tenth of the rate. Never more than a tenth of the run."""
-    flat: float = Field(0.0, ge=0, le=1)
+    flat: float = Field(default=0.0, ge=0, le=1)
     """The share of the run before the rate starts to decay."""
     decay: Literal["cosine", "linear"] = "cosine"
     final_rate: NonNegativeFloat = 0.0
@@ -46,7 +46,7 @@ class Schedule(Settings):
 
 
 class Recipe(Settings):
-    seed: int = Field(0, ge=0)
+    seed: int = Field(default=0, ge=0)
     precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
     """Auto takes a half precision where the hardware has one."""
     checkpoint_seconds: NonNegativeFloat = 60.0

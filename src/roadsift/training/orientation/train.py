@@ -29,24 +29,28 @@ _NEAR = 0.1
 class OrientationRecipe(Recipe):
     backbone: str = "vgg16_bn.tv_in1k"
     pretrained: bool = True
-    size: int = Field(224, ge=32, le=1024, multiple_of=STRIDE)
+    size: int = Field(default=224, ge=32, le=1024, multiple_of=STRIDE)
     width: PositiveInt = 128
-    batch: int = Field(32, ge=2)
+    batch: int = Field(default=32, ge=2)
     orientation_weight: NonNegativeFloat = 0.1
     schedule: Schedule = Schedule(epochs=15, optimiser="adamw", learning_rate=1e-4, flat=1)
     """Of each of the two stages."""
 
 
+def paper() -> OrientationRecipe:
+    return OrientationRecipe()
+
+
 def cpu() -> OrientationRecipe:
     schedule = {"learning_rate": 2e-3, "flat": 0, "warm_up_steps": 50, "most_steps": 1500}
-    return OrientationRecipe().but(backbone="resnet18.a1_in1k", size=96, width=32, batch=16, schedule=schedule)
+    return paper().but(backbone="resnet18.a1_in1k", size=96, width=32, batch=16, schedule=schedule)
 
 
 def debug() -> OrientationRecipe:
     return cpu().but(backbone="test_resnet", pretrained=False, size=32, width=8, batch=4, schedule={"most_steps": 4})
 
 
-RECIPES = {"debug": debug, "cpu": cpu, "paper": OrientationRecipe}
+RECIPES = {"debug": debug, "cpu": cpu, "paper": paper}
 
 
 def train(

@@ -13,26 +13,26 @@ class ReidRecipe(Recipe):
     """Any timm model that gives feature maps."""
     pretrained: bool = True
     size: int = Field(ge=32, le=1024)
-    stages: list[int] = Field([-1], min_length=1)
+    stages: list[int] = Field(default=[-1], min_length=1)
     """The backbone's stages that are pooled and joined."""
-    stripes: int = Field(1, ge=1, le=8)
+    stripes: int = Field(default=1, ge=1, le=8)
     last_stride: Literal[1, 2] = 1
     frozen_statistics: bool = False
     """Keep the backbone's batch-norm statistics, which few identities cannot estimate."""
-    freeze_steps: int = Field(0, ge=0)
+    freeze_steps: int = Field(default=0, ge=0)
     """At first only the head learns. Never more than a tenth of the run."""
     identities_per_batch: int = Field(ge=2)
     images_per_identity: int = Field(ge=2)
     margin: NonNegativeFloat = 0.3
     """Of the triplet loss; 0 for the soft margin."""
-    smoothing: float = Field(0.1, ge=0, lt=1)
+    smoothing: float = Field(default=0.1, ge=0, lt=1)
     excitation: bool = True
     residual_width: PositiveInt = 32
     residual_schedule: Schedule = Schedule(epochs=10, optimiser="adamw", learning_rate=1e-3)
     remove_margins: bool = False
     hold_out: bool = True
     """If the first data set has no test answers, keep a fifth of its identities out of training to score on."""
-    whitening_rank: int = Field(0, ge=0, le=2048)
+    whitening_rank: int = Field(default=0, ge=0, le=2048)
     """After training, damp this many directions in which one vehicle's features vary."""
     augmentation: Augmentation
     schedule: Schedule

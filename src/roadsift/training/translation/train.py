@@ -1,5 +1,6 @@
 """Learn to make one data set's crops look like another's, from unpaired pictures."""
 
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -23,10 +24,10 @@ from roadsift.training.translation.domains import read_domain
 
 
 class TranslationRecipe(Recipe):
-    size: int = Field(256, ge=32, le=1024, multiple_of=4)
+    size: int = Field(default=256, ge=32, le=1024, multiple_of=4)
     width: PositiveInt = 64
     blocks: PositiveInt = 9
-    halvings: int = Field(3, ge=1, le=3)
+    halvings: int = Field(default=3, ge=1, le=3)
     """Of the discriminator."""
     batch: PositiveInt = 1
     cycle_weight: NonNegativeFloat = 10.0
@@ -39,16 +40,21 @@ class TranslationRecipe(Recipe):
     )
 
 
+def paper() -> TranslationRecipe:
+    """CycleGAN's own settings, as EVER gives none."""
+    return TranslationRecipe()
+
+
 def cpu() -> TranslationRecipe:
     schedule = {"most_steps": 2000, "learning_rate": 5e-4}
-    return TranslationRecipe().but(size=64, width=16, blocks=3, halvings=2, batch=2, schedule=schedule)
+    return paper().but(size=64, width=16, blocks=3, halvings=2, batch=2, schedule=schedule)
 
 
 def debug() -> TranslationRecipe:
     return cpu().but(size=32, width=4, blocks=1, pool=3, schedule={"most_steps": 6})
 
 
-RECIPES = {"debug": debug, "cpu": cpu, "paper": TranslationRecipe}
+RECIPES = {"debug": debug, "cpu": cpu, "paper": paper}
 
 
 def train(
@@ -68,7 +74,7 @@ def train(
     for root, pictures in zip(roots, domains, strict=True):
         if len(pictures) < recipe.batch:
             raise UsageError(f"{root} is too small: it has {len(pictures)} pictures, and a batch takes {recipe.batch}.")
-    machine.once(lambda: [pictures.check(machine.progress) for pictures in domains])
+        machine.once(partial(pictures.check, machine.progress))
     seed_randomness(recipe.seed)
     network = Translator(Preprocessing(recipe.size, [0.5] * 3, [0.5] * 3), recipe.width, recipe.blocks)
     start = runs.start_from(init, network)

@@ -20,7 +20,7 @@ class Backbone(nn.Module):
 
     def __init__(self, name: str, size: int, stages: Sequence[int], weights: dict[str, Tensor] | None = None) -> None:
         super().__init__()
-        self.model: Any = _create(name, size, weights)
+        self.model = _create(name, size, weights)
         known = self.model.feature_info
         if not all(-len(known) <= stage < len(known) for stage in stages):
             raise UsageError(f"{name} has the stages 0 to {len(known) - 1}, so stages cannot be {list(stages)}.")
@@ -64,7 +64,7 @@ def _known(name: str) -> str:
     raise UsageError(f"timm has no model called '{name}'. Names look like resnet50.a1_in1k.")
 
 
-def _create(name: str, size: int, weights: dict[str, Tensor] | None) -> nn.Module:
+def _create(name: str, size: int, weights: dict[str, Tensor] | None) -> Any:
     name = _known(name)
     options: dict[str, Any] = {"img_size": size} if timm.get_pretrained_cfg(name).fixed_input_size else {}  # type: ignore[union-attr]
     if weights:

@@ -82,7 +82,9 @@ def cyclegan(data: Path, scratch: Path, kept: Path) -> Iterator[Figure]:
             shutil.copy(file, scratch / folder)
     translation.train(scratch / "one", scratch / "two", model := kept / "cyclegan")
     figures = apply.evaluate(scratch / "unseen", model, picture=kept / "cyclegan.png")
-    yield from (Figure(f"CycleGAN: {name}", figures[name]) for name in ("colour_shift", "shape", "cycle_error"))
+    yield from (
+        Figure(f"CycleGAN: {name}", figures[name]) for name in ("colour_shift", "shape", "change", "cycle_error")
+    )
     apply.translate(model, scratch / "unseen", scratch / "translated")
     library = Library(scratch / "library")
     library.index([scratch / "unseen", scratch / "translated"], crops=True, camera="{camera}/*.jpg")

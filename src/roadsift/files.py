@@ -11,7 +11,8 @@ from roadsift.errors import RoadsiftError
 
 Cell = TypeVar("Cell")
 
-_FORMULA = ("=", "+", "-", "@", "\t", "\r")
+# The apostrophe too, so that no two names become one.
+_FORMULA = ("'", "=", "+", "-", "@", "\t", "\r")
 # /dev/stdout and its like lead to whatever the shell has opened, which may be a regular file.
 _STREAM_FOLDERS = (Path("/dev"), Path("/dev/fd"))
 

@@ -49,7 +49,7 @@ def edit(path, old, new):
         (layouts.vehiclex, "VehicleX", 24, 0, 0, False, None, False),
         (layouts.veri_wild, "VERI-Wild", 24, 8, 1, True, None, True),
         (layouts.vehicleid, "VehicleID", 24, 8, 10, False, None, True),
-        (layouts.folders, "a folder per identity", 32, 8, 1, True, None, True),
+        (layouts.folders, "a folder per identity", 40, 0, 0, False, None, False),
         (layouts.exported, "roadsift tracks", 24, 0, 0, False, None, False),
     ],
 )

@@ -71,7 +71,7 @@ def test_a_loss_that_is_not_finite_keeps_the_last_good_checkpoint(tmp_path):
     with pytest.raises(RoadsiftError, match="diverged at step 2"):
         fitted(tmp_path / "broken", 6, Line(breaks_at=2))
     with safe_open(tmp_path / "broken/checkpoints/line.safetensors", "pt") as saved:
-        assert saved.metadata()["step"] == "2"
+        assert saved.metadata()["step"] == "1"
     assert torch.equal(fitted(tmp_path / "broken", 6), fitted(tmp_path / "whole", 6))
 
 
@@ -149,6 +149,8 @@ pathlib.Path({str(tmp_path)!r}, os.environ["RANK"]).write_text(report)
 def test_a_folder_of_another_run_or_of_other_things_is_left_alone(tmp_path):
     data = layouts.veri(tmp_path / "data")
     train([data], tmp_path / "model", "debug")
+    for checkpoint in (tmp_path / "model/checkpoints").glob("*.safetensors"):
+        checkpoint.unlink()
     with pytest.raises(UsageError, match="other recipe"):
         train([data], tmp_path / "model", recipes.debug().but(seed=1))
     with pytest.raises(UsageError, match="other data"):
@@ -157,9 +159,17 @@ def test_a_folder_of_another_run_or_of_other_things_is_left_alone(tmp_path):
         train([data], data, "debug")
 
 
+def test_a_run_that_diverged_carries_on_at_a_lower_rate(tmp_path):
+    data, recipe = layouts.veri(tmp_path / "data"), recipes.debug().but(checkpoint_seconds=0)
+    with pytest.raises(RoadsiftError, match="diverged"):
+        train([data], tmp_path / "model", recipe.but(schedule={"learning_rate": 3e38}))
+    assert train([data], tmp_path / "model", recipe)["identities"] == 6
+
+
 def test_a_file_changes_only_what_it_names(tmp_path):
     (path := tmp_path / "recipe.toml").write_text('\ufeffbase = "Paper"\r\nsize = 256\r\n[schedule]\r\nepochs = 3')
     assert load_recipe(path, recipes.RECIPES) == recipes.paper().but(size=256, schedule={"epochs": 3})
+    assert recipes.cpu().but(backbone="test_vit").stages == [-1]
     assert load_recipe(path, recipes.RECIPES).schedule.learning_rate == 0.01
 
 

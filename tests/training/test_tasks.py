@@ -25,6 +25,8 @@ from roadsift.training.reid.evaluate import evaluate
 from roadsift.training.reid.margins import WHOLE, vehicle_boxes
 from roadsift.training.reid.train import train
 from roadsift.training.translation import train as translation
+from roadsift.training.translation.apply import translate
+from roadsift.training.translation.domains import read_domain
 
 
 @pytest.fixture(scope="module")
@@ -36,7 +38,7 @@ def model(tmp_path_factory):
 
 def test_a_short_run_on_real_crops_beats_the_untrained_network(data, tmp_path):
     quick = recipes.cpu().but(
-        backbone="resnet18.a1_in1k", size=64, whitening_rank=0, residual_schedule={"most_steps": 5}
+        backbone="resnet18.a1_in1k", stages=[2, 3], size=64, whitening_rank=0, residual_schedule={"most_steps": 5}
     )
     scores = []
     for steps in (1, 100):
@@ -93,10 +95,35 @@ def test_faults_are_named_before_training_starts(tmp_path):
         train([data], tmp_path / "model", "cpu")
     with pytest.raises(UsageError, match="no model called 'resnet51'"):
         train([data], tmp_path / "model", recipes.debug().but(backbone="resnet51"))
+    with pytest.raises(UsageError, match="Try another size"):
+        train([data], tmp_path / "model", recipes.debug().but(backbone="test_vit", size=40))
     (broken := next((data / "image_train").iterdir())).write_text("no picture")
     with pytest.raises(UsageError, match=broken.name):
         train([data], tmp_path / "model", "debug")
     assert not (tmp_path / "model").exists()
+
+
+def test_held_out_identities_stay_out_of_all_training_or_the_user_is_told(tmp_path, notes):
+    data, other = layouts.folders(tmp_path / "data"), layouts.veri(tmp_path / "other")
+    assert len(read_domain(data)) == train([data], tmp_path / "first", "debug")["images"] == 32
+    evaluate(data, [tmp_path / "first"], progress=notes)
+    assert not any("flatter" in note for note in notes.said)
+    assert train([other, data], tmp_path / "second", "debug")["identities"] == 16
+    evaluate(data, [tmp_path / "second"], progress=notes)
+    assert "flatter" in notes.said[-1]
+    next((other / "image_train").iterdir()).unlink()
+    with pytest.raises(UsageError, match=r"name_train\.txt"):
+        read_domain(other)
+
+
+def test_translating_copies_labels_from_behind_links(tmp_path):
+    real, linked = layouts.veri_wild(tmp_path / "real"), tmp_path / "linked"
+    linked.mkdir()
+    for folder in real.iterdir():
+        (linked / folder.name).symlink_to(folder)
+    translation.train(linked, linked, tmp_path / "model", "debug")
+    translate(tmp_path / "model", linked, tmp_path / "copy")
+    assert read_reid(tmp_path / "copy").layout == read_reid(real).layout
 
 
 def test_a_model_that_lacks_a_weight_or_is_newer_is_refused(model, tmp_path):
@@ -140,7 +167,7 @@ def test_orientation_and_key_points_are_learnt_on_drawn_vehicles(tmp_path):
 
 def test_generators_and_discriminators_learn_only_from_their_own_losses():
     objective = translation.CycleObjective(
-        Translator(Preprocessing(32, [0.5] * 3, [0.5] * 3), 4, 1), translation.debug()
+        Translator(Preprocessing(32, [0.5] * 3, [0.5] * 3), 4, 1, True), translation.debug()
     )
     batch = {name: torch.randint(256, (2, 32, 32, 3), dtype=torch.uint8) for name in ("source", "target")}
     for name, learner in {"adversarial": "network", "cycle": "network", "discriminator": "judges"}.items():
@@ -151,7 +178,7 @@ def test_generators_and_discriminators_learn_only_from_their_own_losses():
 
 
 def test_the_published_generator_has_the_published_size():
-    network = Translator(Preprocessing(256, [0.5] * 3, [0.5] * 3), 64, 9)
+    network = Translator(Preprocessing(256, [0.5] * 3, [0.5] * 3), 64, 9, False)
     assert round(sum(one.numel() for one in network.onward.parameters()) / 1e6, 3) == 11.378
 
 
@@ -170,7 +197,7 @@ def test_the_commands_go_from_data_to_the_ablation_table(run, tmp_path):
     assert after.identities.tolist() == before.identities.tolist()
     pixels, translated = (read_picture(images.path(0)).pixels for images in (before, after))
     assert pixels.shape == translated.shape
-    assert np.abs(pixels - translated.astype(int)).mean() > 5
+    assert np.abs(pixels - translated.astype(int)).mean() > 1
     assert (
         "colour_shift" in run("evaluate", "translate", "--data", other, "--model", tmp_path / "study/translator-1")[1]
     )

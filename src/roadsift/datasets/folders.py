@@ -40,9 +40,7 @@ def read_folders(root: Path) -> ReidData:
     if query or gallery:
         junk = cameras_cross(query.identities, query.cameras, gallery.identities, gallery.cameras)
         return data.tested_on(query, gallery if junk else _without_copies(gallery, query), junk)
-    if test:
-        return data.tested_within(test)
-    return data.held_out() if data.can_hold_out else data
+    return data.tested_within(test) if test else data
 
 
 def _pictures(folder: Path, notes: list[str], problems: Problems) -> list[tuple[Path, str]]:

@@ -47,6 +47,10 @@ class ReidData:
     def can_hold_out(self) -> bool:
         return len(_seen_twice(self.train)) >= 2 * _FEWEST
 
+    def scorable(self) -> Self:
+        """With identities held out, if it has no test answers of its own and can spare some."""
+        return self.held_out() if not self.scored and self.can_hold_out else self
+
     def held_out(self, seed: int = 0) -> Self:
         """The same data, with a fifth of the training identities set aside as its test part."""
         if not self.can_hold_out:

@@ -8,7 +8,7 @@ from roadsift.datasets.labels import data_folder, visible
 from roadsift.datasets.protocols import ReidData, Trial
 from roadsift.errors import UsageError
 
-__all__ = ["ReidData", "Trial", "read_reid"]
+__all__ = ["ReidData", "Trial", "has_layout", "read_reid"]
 
 
 def read_reid(root: Path, subset: int | None = None) -> ReidData:
@@ -26,6 +26,11 @@ def read_reid(root: Path, subset: int | None = None) -> ReidData:
     if not data.train and not data.test:
         raise UsageError(f"{root} is laid out like {data.layout}, but has no images.")
     return data
+
+
+def has_layout(root: Path) -> bool:
+    """Whether a folder has the telltale names of a data set. Plain folders of pictures have none."""
+    return _reader(_locate(data_folder(root))) is not None
 
 
 def _read_listed(root: Path, subset: int | None = None) -> ReidData:

@@ -14,9 +14,9 @@ class Translator(TrainedNetwork):
 
     task = "translate"
 
-    def __init__(self, preprocessing: Preprocessing, width: int, blocks: int) -> None:
-        super().__init__(preprocessing, width=width, blocks=blocks)
-        self.onward, self.back = _generator(width, blocks), _generator(width, blocks)
+    def __init__(self, preprocessing: Preprocessing, width: int, blocks: int, additive: bool) -> None:
+        super().__init__(preprocessing, width=width, blocks=blocks, additive=additive)
+        self.onward, self.back = (_generator(width, blocks, additive) for _ in range(2))
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
         """The translated pictures and those translated back again, laid out and scaled like the input."""
@@ -33,22 +33,23 @@ def discriminator(width: int, halvings: int) -> nn.Module:
     return _initialised(nn.Sequential(*layers, nn.Conv2d(widths[-1], 1, 4, 1, 1)))
 
 
-class _Block(nn.Sequential):
-    def __init__(self, width: int) -> None:
-        super().__init__(_mirrored(width, width, 3), _norm(width), nn.ReLU(), _mirrored(width, width, 3), _norm(width))
-
+class _Added(nn.Sequential):
     def forward(self, features: Tensor) -> Tensor:
         return features + super().forward(features)
 
 
-def _generator(width: int, blocks: int) -> nn.Module:
+def _block(width: int) -> nn.Module:
+    return _Added(_mirrored(width, width, 3), _norm(width), nn.ReLU(), _mirrored(width, width, 3), _norm(width))
+
+
+def _generator(width: int, blocks: int, additive: bool) -> nn.Module:
     layers = [_mirrored(3, width, 7), _norm(width), nn.ReLU()]
     for wide in (width, 2 * width):
         layers += [nn.Conv2d(wide, 2 * wide, 3, 2, 1), _norm(2 * wide), nn.ReLU()]
-    layers += [_Block(4 * width) for _ in range(blocks)]
+    layers += [_block(4 * width) for _ in range(blocks)]
     for wide in (2 * width, width):
         layers += [nn.ConvTranspose2d(2 * wide, wide, 3, 2, 1, output_padding=1), _norm(wide), nn.ReLU()]
-    return _initialised(nn.Sequential(*layers, _mirrored(width, 3, 7), nn.Tanh()))
+    return _initialised((_Added if additive else nn.Sequential)(*layers, _mirrored(width, 3, 7), nn.Tanh()))
 
 
 def _mirrored(before: int, after: int, kernel: int) -> nn.Module:

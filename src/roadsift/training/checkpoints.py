@@ -2,6 +2,7 @@
 
 import json
 from collections import defaultdict
+from collections.abc import Callable
 from pathlib import Path
 
 import torch
@@ -20,15 +21,21 @@ class Checkpoint:
     ) -> None:
         self._path, self._module, self._optimiser, self._scaler = path, module, optimiser, scaler
 
-    def save(self, step: int) -> None:
+    def snapshot(self, step: int) -> Callable[[], None]:
+        """Copy the state as it is now. Calling the result writes it."""
         tensors = {f"module.{name}": value for name, value in self._module.state_dict().items()}
         for number, state in self._optimiser.state_dict()["state"].items():
             tensors |= {f"optimiser.{number}.{name}": value for name, value in state.items() if value is not None}
         if not all(value.isfinite().all() for value in tensors.values()):
             raise diverged(step)
         facts = {"format": str(FORMAT), "step": str(step), "scaler": json.dumps(self._scaler.state_dict())}
-        with replacing(self._path) as path:
-            save_file({name: value.cpu().contiguous() for name, value in tensors.items()}, path, facts)
+        copies = {name: value.to("cpu", copy=True).contiguous() for name, value in tensors.items()}
+
+        def write() -> None:
+            with replacing(self._path) as path:
+                save_file(copies, path, facts)
+
+        return write
 
     def restore(self) -> int:
         """Load it if it exists, and return the number of steps that are done."""

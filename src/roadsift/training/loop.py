@@ -11,6 +11,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -61,6 +62,7 @@ def fit(stage: Stage, recipe: Recipe, out: Path, machine: Machine) -> None:
     shared = accelerator.prepare_model(objective)
     numbers = range(first * per_step + machine.rank, steps * per_step, machine.processes)
     batches, saved_at = _batches(stage, numbers, recipe.seed, machine), time.monotonic()
+    unwritten: list[Callable[[], None]] = []
     curves = SummaryWriter(out / "curves" / stage.name, purge_step=first) if machine.is_first else None
     with machine.progress.task(f"Training {stage.name}", steps - first, "steps") as advance, curves or nullcontext():
         for step in range(first, steps):
@@ -75,6 +77,9 @@ def fit(stage: Stage, recipe: Recipe, out: Path, machine: Machine) -> None:
             means = accelerator.reduce(torch.stack([*totals.values()]) / schedule.accumulate, "mean").tolist()
             if not all(map(math.isfinite, means)):
                 raise diverged(step)
+            # Only now are the weights of the step before known to be good.
+            while unwritten:
+                unwritten.pop()()
             for group in optimiser.param_groups:
                 group["lr"] = learning_rate(schedule, step, steps)
             scaler.step(optimiser)
@@ -84,9 +89,11 @@ def fit(stage: Stage, recipe: Recipe, out: Path, machine: Machine) -> None:
                 for name, value in {**dict(zip(totals, means, strict=True)), "learning rate": group["lr"]}.items():
                     curves.add_scalar(name, value, step)
                 if step + 1 == steps or time.monotonic() - saved_at >= recipe.checkpoint_seconds:
-                    checkpoint.save(step + 1)
+                    unwritten.append(checkpoint.snapshot(step + 1))
                     saved_at = time.monotonic()
             advance(1)
+    while unwritten:
+        unwritten.pop()()
     accelerator.wait_for_everyone()
     accelerator.free_memory()
     # Each process has its own batch statistics, and all must go on from the same model.
@@ -138,8 +145,9 @@ class _Seeded(Dataset):
 
 
 def _batches(stage: Stage, numbers: range, seed: int, machine: Machine) -> Iterator[Batch]:
-    options = {"num_workers": machine.loaders, "pin_memory": machine.device.type == "cuda"}
-    loader = DataLoader(_Seeded(stage.batch, seed), batch_size=None, sampler=numbers, **options)  # type: ignore[arg-type]
+    options: dict[str, Any] = {"num_workers": machine.loaders, "pin_memory": machine.device.type == "cuda"}
+    options |= {"multiprocessing_context": "fork"} if machine.loaders else {}
+    loader = DataLoader(_Seeded(stage.batch, seed), batch_size=None, sampler=numbers, **options)
     for number, batch in zip(numbers, loader, strict=True):
         if isinstance(batch, RoadsiftError):
             raise batch

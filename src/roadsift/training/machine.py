@@ -37,9 +37,9 @@ class Machine:
 
     @property
     def loaders(self) -> int:
-        """Processes that prepare batches. On a CPU they would only take cores from the network."""
+        """Forked processes that prepare batches. On a CPU they would only take cores from the network."""
         cores = (os.cpu_count() or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
-        return 0 if self.device.type == "cpu" else min(cores, 12)
+        return 0 if self.device.type == "cpu" or not hasattr(os, "fork") else min(cores, 12)
 
     @property
     def runner(self) -> str:

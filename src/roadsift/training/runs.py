@@ -13,6 +13,7 @@ from roadsift.datasets.images import Files
 from roadsift.errors import UsageError
 from roadsift.files import replacing
 from roadsift.models.base import TrainedNetwork
+from roadsift.models.folder import WEIGHTS
 from roadsift.models.weights import pin
 from roadsift.training.machine import Machine
 from roadsift.training.recipes import Recipe
@@ -22,14 +23,18 @@ _RUN = "checkpoints/run.json"
 
 def begin(out: Path, task: str, recipe: Recipe, data: Iterable[np.ndarray], machine: Machine, **more: Any) -> dict:
     """Claim a new folder, or make sure that an old one holds this very run. Returns the model's origin."""
-    digest = hashlib.sha256(b"".join(np.ascontiguousarray(part).tobytes() for part in data)).hexdigest()[:16]
     settings = recipe.model_dump(mode="json", exclude={"checkpoint_seconds"})
-    origin = {"task": task, "recipe": settings, "data": digest, "processes": machine.processes, **more}
+    origin = {"task": task, "recipe": settings, "data": digest(data), "processes": machine.processes, **more}
 
     def claim() -> None:
-        if len(list(out.glob("checkpoints/[!.]*"))) > 1 and (out / _RUN).exists():
-            earlier = json.loads((out / _RUN).read_bytes())
-            if changed := [name for name in origin if earlier.get(name) != origin[name]]:
+        finished = (out / WEIGHTS).exists()
+        if (out / _RUN).exists() and (finished or len(list(out.glob("checkpoints/[!.]*"))) > 1):
+            try:
+                runs = [json.loads((out / _RUN).read_bytes()), origin]
+                earlier, now = runs if finished else map(_without_remedies, runs)
+            except (ValueError, KeyError, TypeError) as error:
+                raise UsageError(f"{out / _RUN} is damaged. Choose another folder.") from error
+            if changed := [name for name in now if earlier.get(name) != now[name]]:
                 raise UsageError(f"{out} holds a run with other {' and '.join(changed)}. Choose another folder.")
         elif out.exists() and not (out / _RUN).exists() and (out.is_file() or any(out.iterdir())):
             raise UsageError(f"{out} is not empty, and holds no run to resume. Choose another folder.")
@@ -38,6 +43,10 @@ def begin(out: Path, task: str, recipe: Recipe, data: Iterable[np.ndarray], mach
 
     machine.once(claim)
     return origin
+
+
+def digest(parts: Iterable[np.ndarray]) -> str:
+    return hashlib.sha256(b"".join(part.tobytes() for part in parts)).hexdigest()[:16]
 
 
 def summary_of(files: Files, root: Path) -> list[np.ndarray]:
@@ -68,3 +77,13 @@ def start_from(init: Path | None, network: TrainedNetwork) -> str | None:
         raise UsageError(f"{init} does not fit the recipe. It was made with {earlier.arguments}.")
     network.load_state_dict(earlier.state_dict())
     return pin(str(init)).revision
+
+
+def _without_remedies(origin: dict) -> dict:
+    """A run that diverged may carry on with another learning rate or precision."""
+    recipe = origin["recipe"] | {"precision": None}
+    return origin | {
+        "recipe": {
+            name: part | {"learning_rate": None} if name.endswith("schedule") else part for name, part in recipe.items()
+        }
+    }

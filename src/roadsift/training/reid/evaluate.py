@@ -20,6 +20,7 @@ from roadsift.models.ever import ReidNetwork
 from roadsift.models.folder import read_config
 from roadsift.models.keypoints import PoseNetwork
 from roadsift.progress import Progress
+from roadsift.training import runs
 from roadsift.training.machine import Machine
 from roadsift.training.pictures import Pictures, outputs
 from roadsift.training.reid.default import default_features
@@ -47,8 +48,12 @@ def evaluate(
         check_target(Path(picture))
     configs, whole = [read_config(Path(model), "reid") for model in models], read_reid(Path(data), subset)
     test = TestPart(whole if submission and whole.trials else with_answers(whole), Machine(device, progress=progress))
-    if test.data is not whole and not all(config.origin["recipe"]["hold_out"] for config in configs):
-        test.machine.progress.note("The model was trained with hold_out = false, so it may have seen these identities.")
+    if test.data is not whole:
+        held_out = runs.digest(runs.summary_of(test.data.test, whole.root))
+        for model, config in zip(models, configs, strict=True):
+            if config.origin.get("held_out") != held_out:
+                note = f"{model} did not hold these identities out. If it was trained on this data, its scores flatter."
+                test.machine.progress.note(note)
     if submission and len(test.data.trials) > 1:
         raise UsageError(f"{test.data.layout} is scored over random draws, so it has no submission file.")
     facing = test.orientations(Path(orientation)) if orientation else None

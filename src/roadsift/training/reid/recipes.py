@@ -1,6 +1,6 @@
 """The settings of re-identification training, and three recipes."""
 
-from typing import Literal
+from typing import Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveInt
 
@@ -36,6 +36,11 @@ class ReidRecipe(Recipe):
     """After training, damp this many directions in which one vehicle's features vary."""
     augmentation: Augmentation
     schedule: Schedule
+
+    def but(self, /, **changes: Any) -> Self:
+        # Stages are numbered by their backbone: a ResNet's 2 and 3 would be a third of a ViT.
+        fresh = {"stages": [-1]} if changes.get("backbone", self.backbone) != self.backbone else {}
+        return super().but(**fresh | changes)
 
 
 def paper() -> ReidRecipe:

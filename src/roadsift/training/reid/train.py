@@ -1,6 +1,7 @@
 """Train a re-identification model, with labels or without."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -44,8 +45,9 @@ def train(
     """Train on one data set or several joined, and write a model folder. A rerun carries on where it stopped."""
     recipe = load_recipe(recipe, RECIPES)
     sets = [read_reid(Path(root)) for root in data]
-    if recipe.hold_out and not sets[0].scored and sets[0].can_hold_out:
-        sets[0] = sets[0].held_out()
+    whole = sets[0]
+    sets[0] = whole.scorable() if recipe.hold_out else whole
+    held_out = None if sets[0] is whole else runs.digest(runs.summary_of(sets[0].test, whole.root))
     machine, out = Machine(device, recipe.precision, progress), Path(out)
     _check_size(Images.join([_by_track(one.train) for one in sets]), recipe, sets)
     for one in sets:
@@ -56,7 +58,7 @@ def train(
     seed_randomness(recipe.seed)
     network = _initial(recipe, init, machine)
     facts = [part for one in sets for part in runs.summary_of(one.train, one.root)]
-    origin = runs.begin(out, "reid", recipe, facts, machine, init=init and pin(str(init)).revision)
+    origin = runs.begin(out, "reid", recipe, facts, machine, init=init and pin(str(init)).revision, held_out=held_out)
 
     images = Images.join([_labelled(one, out / f"checkpoints/labels-{i}.npy", machine) for i, one in enumerate(sets)])
     _check_size(images, recipe, sets)
@@ -117,8 +119,13 @@ def _initial(recipe: ReidRecipe, init: Path | None, machine: Machine) -> ReidNet
             built = f"backbone = '{earlier.arguments['backbone']}' and stages = {earlier.arguments['stages']}"
             raise UsageError(f"{init} does not fit the recipe. It needs {built}.") from None
         network.power = earlier.power
-    with torch.no_grad():
-        rows = min(one.shape[2] for one in network.eval().backbone(network.normalise(network.example)))
+    blank = network.eval().normalise(network.example)
+    try:
+        with torch.no_grad(), network.excited(blank[:, :1], 1) if recipe.excitation else nullcontext():
+            rows = min(one.shape[2] for one in network.backbone(blank))
+    except (AssertionError, AttributeError, RuntimeError, ValueError) as error:
+        advice = "Try another size, or excitation = false."
+        raise UsageError(f"{recipe.backbone} cannot be trained with this recipe ({error}). {advice}") from error
     if rows < recipe.stripes:
         raise UsageError(f"At size {recipe.size} the last stage has {rows} rows, too few for {recipe.stripes} stripes.")
     return network

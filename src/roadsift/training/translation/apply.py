@@ -1,5 +1,6 @@
 """Translate a data set with its labels, and measure what translation does to its pictures."""
 
+import os
 import shutil
 from pathlib import Path
 
@@ -33,9 +34,14 @@ def translate(
     def copy_labels() -> None:
         pictures.check(machine.progress)
         shutil.rmtree(unfinished, ignore_errors=True)
-        for file in data.rglob("*"):
-            if file.is_file() and not kind_of(file.name):
-                shutil.copyfile(file, _place(unfinished / file.relative_to(data)))
+        for folder, inner, names in os.walk(data, followlinks=True):
+            # A link to a folder above itself would never end.
+            inner[:] = [
+                name for name in inner if not Path(folder).resolve().is_relative_to(Path(folder, name).resolve())
+            ]
+            for file in (Path(folder, name) for name in names if not kind_of(name)):
+                if file.is_file():
+                    shutil.copyfile(file, _place(unfinished / file.relative_to(data)))
 
     def write(numbers: list[int]) -> list[np.ndarray]:
         for number, pixels in zip(numbers, _round_trip(network, pictures, numbers, machine)[1], strict=True):
@@ -54,8 +60,8 @@ def evaluate(
 ) -> dict[str, object]:
     """How well translation keeps a vehicle, as means over the pictures.
 
-    `colour_shift` is the change in the colour of the middle, where the vehicle is, and `cycle_error` that of a
-    pixel after translating there and back; both are from 0 to 1. `shape` is the correlation of the edges.
+    `colour_shift` is the change in the colour of the middle, where the vehicle is, `change` that of a pixel,
+    and `cycle_error` that after translating back; all are from 0 to 1. `shape` is the correlation of the edges.
     """
     network, machine = Translator.load(Path(model)), Machine(device, progress=progress)
     pictures = Pictures(all_pictures(Path(data)).paths)
@@ -67,7 +73,7 @@ def evaluate(
         middle = slice(before.shape[1] // 4, -before.shape[1] // 4)
         shift = np.abs((after - before)[:, middle, middle].mean((1, 2))).max(1)
         shape = [np.corrcoef(_edges(one), _edges(other))[0, 1] for one, other in zip(before, after, strict=True)]
-        return [shift, np.nan_to_num(shape), np.abs(again - before).mean((1, 2, 3))]
+        return [shift, np.nan_to_num(shape), *(np.abs(one - before).mean((1, 2, 3)) for one in (after, again))]
 
     figures = in_shares("Translating", len(pictures), measure, machine)
     if picture and machine.is_first:
@@ -76,7 +82,7 @@ def evaluate(
         save_picture(Image.fromarray(np.vstack(rows)), Path(picture))
     means = {
         name: float(values.mean())
-        for name, values in zip(("colour_shift", "shape", "cycle_error"), figures, strict=True)
+        for name, values in zip(("colour_shift", "shape", "change", "cycle_error"), figures, strict=True)
     }
     return {**means, "images": len(pictures)}
 

@@ -4,17 +4,17 @@ from contextlib import suppress
 from pathlib import Path
 
 from roadsift.datasets.images import Files, pack_paths
-from roadsift.datasets.reid import read_reid
+from roadsift.datasets.reid import has_layout, read_reid
 from roadsift.errors import UsageError
 from roadsift.footage.files import find_media
 
 
 def read_domain(root: Path) -> Files:
-    """A data set's training pictures if it has a test part, which a model must not see; else all under `root`."""
-    with suppress(UsageError):
-        data = read_reid(root)
-        if data.trials:
-            return Files(data.train.paths)
+    """The pictures that re-identification would train on, so none that it is scored on; else all under `root`."""
+    if has_layout(root):
+        return Files(read_reid(root).scorable().train.paths)
+    with suppress(UsageError):  # Without telltale names, it is a folder per identity or just pictures.
+        return Files(read_reid(root).scorable().train.paths)
     return all_pictures(root)
 
 

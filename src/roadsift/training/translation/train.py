@@ -27,6 +27,8 @@ class TranslationRecipe(Recipe):
     size: int = Field(default=256, ge=32, le=1024, multiple_of=4)
     width: PositiveInt = 64
     blocks: PositiveInt = 9
+    additive: bool = False
+    """Draw a change to the picture instead of a new one. A short run keeps colours only this way."""
     halvings: int = Field(default=3, ge=1, le=3)
     """Of the discriminator."""
     batch: PositiveInt = 1
@@ -46,8 +48,8 @@ def paper() -> TranslationRecipe:
 
 
 def cpu() -> TranslationRecipe:
-    schedule = {"most_steps": 2000, "learning_rate": 5e-4}
-    return paper().but(size=64, width=16, blocks=3, halvings=2, batch=2, schedule=schedule)
+    schedule = {"most_steps": 1000, "learning_rate": 5e-4}
+    return paper().but(size=64, width=16, blocks=3, additive=True, halvings=2, batch=2, schedule=schedule)
 
 
 def debug() -> TranslationRecipe:
@@ -76,7 +78,7 @@ def train(
             raise UsageError(f"{root} is too small: it has {len(pictures)} pictures, and a batch takes {recipe.batch}.")
         machine.once(partial(pictures.check, machine.progress))
     seed_randomness(recipe.seed)
-    network = Translator(Preprocessing(recipe.size, [0.5] * 3, [0.5] * 3), recipe.width, recipe.blocks)
+    network = Translator(Preprocessing(recipe.size, [0.5] * 3, [0.5] * 3), recipe.width, recipe.blocks, recipe.additive)
     start = runs.start_from(init, network)
     facts = [part for one, root in zip(files, roots, strict=True) for part in runs.summary_of(one, root)]
     origin = runs.begin(out, "translate", recipe, facts, machine, init=start)

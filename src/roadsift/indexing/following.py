@@ -9,7 +9,7 @@ from roadsift.indexing.flow import carry
 from roadsift.indexing.passes import Pass, Sighting, stretch
 from roadsift.indexing.spans import Sample, Span
 from roadsift.indexing.views import qualities
-from roadsift.tracks.boxes import best_pairs, clipped, covered, edges_touched, iou
+from roadsift.tracks.boxes import best_pairs, centres, clipped, covered, edges_touched, iou
 
 _SURE = 0.7
 """A detection this sure may start a pass. A less sure one can only carry one on."""
@@ -100,7 +100,11 @@ class _Step:
         """How well paths agree. One that began cut off by the picture's edge need only lie within the other."""
         entering = covered(forward, backward).mean(-1) * (edges_touched(forward[..., 0, :], *self.size) > 0)
         leaving = covered(backward, forward).mean(-1) * (edges_touched(backward[..., -1, :], *self.size) > 0)
-        return np.maximum(iou(forward, backward).max(-1), _MATCH / _WITHIN * np.maximum(entering, leaving))
+        # One vehicle can leave where another enters, so both must also go the same way at much the same speed.
+        one, other = (centres(path[..., -1, :]) - centres(path[..., 0, :]) for path in (forward, backward))
+        together = 2 * (one * other).sum(-1) > np.maximum((one**2).sum(-1), (other**2).sum(-1))
+        within = np.maximum(entering, leaving) * together
+        return np.maximum(iou(forward, backward).max(-1), _MATCH / _WITHIN * within)
 
     def _sightings(self) -> list[Sighting]:
         found = self.span.detections

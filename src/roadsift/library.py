@@ -135,7 +135,7 @@ class Library:
             crop = (
                 photos.vehicle_in(pixels, engine.spotter, self._progress) if box is None else photos.boxed(pixels, box)
             )
-            scorer = identity.like_photo(*engine.embedder.start([crop])(), space)
+            scorer = identity.like_photo(*engine.embedder.start(photos.from_afar(crop))(), space)
         if rerank and isinstance(scorer, identity.IdentityScorer):
             return identity.reranked(
                 rank(timeline, scorer, selection, max(limit, identity.SHORTLIST)), scorer, timeline

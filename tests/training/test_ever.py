@@ -69,6 +69,23 @@ def test_other_backbones_are_excited_and_survive_saving(backbone, size, tmp_path
     assert torch.equal(ReidNetwork.load(tmp_path)(pixels)[0], network(pixels)[0])
 
 
+@pytest.mark.parametrize("name", ["resnet18", "test_resnet"])
+def test_folding_frozen_batch_norms_changes_neither_maps_nor_gradients(name):
+    backbone, pictures = network_of(name).backbone.double(), torch.randn(2, 3, 64, 64).double()
+    for parameter in backbone.parameters():
+        parameter.data.add_(0.01)
+    backbone(pictures)
+    backbone.eval()
+
+    def results():
+        (maps,) = backbone(pictures)
+        return maps, *torch.autograd.grad(maps.square().mean(), [*backbone.parameters()])
+
+    with backbone.folded():
+        folded = results()
+    assert all(torch.allclose(one, other) for one, other in zip(folded, results(), strict=True))
+
+
 def test_the_papers_network_keeps_its_last_resolution():
     network = network_of("resnet50.a1_in1k", 320).eval()
     assert network.backbone(torch.zeros(1, 3, 320, 320))[0].shape == (1, 2048, 20, 20)

@@ -1,10 +1,14 @@
 """Any timm model as a source of feature maps."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from itertools import chain, pairwise
 from typing import Any
 
 import timm
 from safetensors.torch import load_file
+from timm.models.resnet import ResNet
 from torch import Tensor, nn
 
 from roadsift.errors import UsageError
@@ -33,6 +37,23 @@ class Backbone(nn.Module):
         options = {"norm": True, "stop_early": True, "intermediates_only": True}
         return self.model.forward_intermediates(pixels, self.stages, **options)
 
+    @contextmanager
+    def folded(self) -> Iterator[None]:
+        """Run a ResNet's frozen batch norms inside the convolutions before them, which saves passes over memory."""
+        pairs = [
+            (convolution, norm)
+            for parent in (self.model.modules() if isinstance(self.model, ResNet) else ())
+            for convolution, norm in pairwise(parent.children())
+            if type(convolution) is nn.Conv2d and type(norm) is nn.BatchNorm2d and not norm.training
+        ]
+        for convolution, norm in pairs:
+            vars(convolution)["forward"], vars(norm)["forward"] = partial(_folded, convolution, norm), lambda maps: maps
+        try:
+            yield
+        finally:
+            for layer in chain(*pairs):
+                del vars(layer)["forward"]
+
     def keep_last_resolution(self) -> None:
         """Give a ResNet's last stage a stride of 1."""
         for layer in getattr(self.model, "layer4", nn.Identity()).modules():
@@ -52,6 +73,12 @@ def pretrained(name: str, progress: Progress) -> dict[str, Tensor]:
     source = timm.get_pretrained_cfg(_known(name)).hf_hub_id or f"timm/{name}"  # type: ignore[union-attr]
     model = next((model for model in _PINNED if model.name == source), None) or pin(source)
     return load_file(fetch(model, progress) / "model.safetensors")
+
+
+def _folded(convolution: nn.Conv2d, norm: Any, maps: Tensor) -> Tensor:
+    scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
+    weight, bias = convolution.weight * scale.view(-1, 1, 1, 1), norm.bias - norm.running_mean * scale
+    return convolution._conv_forward(maps, weight, bias)
 
 
 def _known(name: str) -> str:

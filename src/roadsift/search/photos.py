@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import cv2
 import numpy as np
 
 from roadsift.errors import UsageError
@@ -14,6 +15,7 @@ _LARGEST_CROP = 300
 """A picture with no side longer than this is a crop, whatever the detector would make of it."""
 # A picture is a crop already if its vehicle spans this much of it one way, and half as much the other.
 _FILLS = 0.7
+_SHARP, _FAR = 128, (96, 64)
 
 
 def vehicle_in(photo: np.ndarray, spotter: Spotter, progress: Progress) -> np.ndarray:
@@ -52,3 +54,10 @@ def boxed(photo: np.ndarray, box: Sequence[float]) -> np.ndarray:
     if len(box) != 4 or not sizes(inside := clipped(np.array(box, float), width, height)).min() >= 2:
         raise UsageError(f"The box must be LEFT,TOP,RIGHT,BOTTOM within the photo's {width}x{height} pixels.")
     return cut_out(photo, inside)
+
+
+def from_afar(crop: np.ndarray) -> list[np.ndarray]:
+    """A crop and, if it is sharper than most footage, the same as more distant cameras would see it."""
+    side = max(crop.shape[:2])
+    smaller = [np.rint(np.divide(crop.shape[1::-1], side / far)).astype(int).clip(1) for far in _FAR if side > _SHARP]
+    return [crop, *(cv2.resize(crop, size.tolist(), interpolation=cv2.INTER_AREA) for size in smaller)]

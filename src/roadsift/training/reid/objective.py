@@ -45,7 +45,7 @@ class ReidObjective(nn.Module):
         frozen = moment.step < min(self._recipe.freeze_steps, moment.steps // 10)
         # The residual is of the whole crop, or the erased block would be all that it showed.
         excited = network.excited(self.generator(pictures), excitation(moment)) if self.generator else nullcontext()
-        with excited, torch.set_grad_enabled(not frozen):
+        with excited, network.backbone.folded(), torch.set_grad_enabled(not frozen):
             maps = network.backbone(pictures * batch["stays"][:, None])
         with torch.autocast(pictures.device.type, enabled=False):
             features = network.pooled(maps)

@@ -4,7 +4,6 @@ from dense import dense_reranking
 
 from roadsift.matching import neighbours, reranking, vectors
 from roadsift.matching.pipeline import Side, Steps, distances
-from roadsift.matching.reranking import jaccard_neighbours
 from roadsift.matching.vectors import unit
 
 
@@ -54,15 +53,3 @@ def test_a_case_worked_by_hand():
 @pytest.mark.parametrize("value", [0, 1])
 def test_a_collapsed_model_gives_finite_distances(value):
     assert np.isfinite(reranked(np.full((3, 8), value), np.full((150, 8), value))).all()
-
-
-def test_jaccard_neighbours_are_the_dense_distances():
-    features = clusters(150)
-    found = jaccard_neighbours(features, 10, 3).tocoo()
-    full = np.ones((150, 150))
-    full[found.coords] = found.data
-    expected = dense_reranking(unit(features[:60]), unit(features[60:]), 10, 3, share=0, exact=True)
-    np.testing.assert_allclose(full[:60, 60:], expected, atol=1e-5)
-    np.testing.assert_allclose(full, full.T, atol=1e-6)
-    assert full.diagonal().max() < 1e-6
-    assert jaccard_neighbours(features, 10, 3, below=0.55).nnz == (full < 0.55).sum() < found.nnz < 150 * 150

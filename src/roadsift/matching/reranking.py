@@ -6,7 +6,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from roadsift.matching.neighbours import nearest
-from roadsift.matching.vectors import squares_from, unit
+from roadsift.matching.vectors import squares_from
 
 # If all items are alike, their farthest distance is only rounding, and no use as a scale.
 _LEAST_SCALE = 1e-4
@@ -39,24 +39,6 @@ class Reranking:
             items, jaccard = _jaccard(self._weights, query, self._holders)
             row[items] -= (1 - self._share) * (1 - jaccard)
         return block
-
-
-def jaccard_neighbours(features: np.ndarray, k1: int, k2: int, below: float = 1) -> csr_array:
-    """The Jaccard distances under `below` among one set, (items, items).
-
-    A pair that is not stored is far apart, and a stored zero is a distance of zero.
-    """
-    if not len(features):
-        return csr_array((0, 0), dtype=np.float32)
-    weights, _ = _encode(unit(features), k1, k2)
-    holders = weights.T.tocsr()
-    columns, values = [], []
-    for item in range(len(features)):
-        others, jaccard = _jaccard(weights, item, holders)
-        columns.append(others[jaccard < below].astype(np.int32))
-        values.append(jaccard[jaccard < below].astype(np.float32))
-    starts = np.cumsum([0, *map(len, columns)])
-    return csr_array((np.concatenate(values), np.concatenate(columns), starts), shape=weights.shape)
 
 
 def _encode(

@@ -46,7 +46,11 @@ class _Job:
 
     def __rich__(self) -> Table:
         line = Table.grid(padding=(0, 1))
-        line.add_row(Text(self._title), ProgressBar(self._total, self._done, width=20), self._status())
+        line.add_row(
+            Text(self._title, no_wrap=True, overflow="ellipsis"),
+            ProgressBar(self._total, self._done, width=16),
+            self._status(),
+        )
         return line
 
     def _status(self) -> str:

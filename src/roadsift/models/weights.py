@@ -48,9 +48,15 @@ def fetch(model: ModelRef, progress: Progress) -> Path:
         with progress.task(f"Downloading {model.name}", size, "bytes") as advance:
 
             class Reporting(_Silent):
+                """The hub counts the same bytes on two bars, received and written, so the further one is shown."""
+
+                own = shown = 0.0
+
                 def update(self, n: float | None = 1) -> None:
-                    if self.counts_bytes:
-                        advance(n or 0)
+                    self.own += (n or 0) * self.counts_bytes
+                    if (more := self.own - Reporting.shown) > 0:
+                        Reporting.shown = self.own
+                        advance(more)
 
             return Path(snapshot_download(**where, tqdm_class=Reporting))
 

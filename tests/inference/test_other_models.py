@@ -13,7 +13,7 @@ from roadsift import Library, Progress, RoadsiftError, UsageError
 from roadsift.inference.cpu import CpuRunner
 from roadsift.inference.detections import KINDS, Spotter
 from roadsift.inference.detector import Detector
-from roadsift.inference.embedder import unit
+from roadsift.matching.vectors import unit
 from roadsift.models.weights import fetch, pin
 
 SMALL = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}

@@ -16,8 +16,8 @@ from roadsift.inference.cpu import CpuRunner, ranges_file, read_facts
 from roadsift.inference.cuda import TorchRunner
 from roadsift.inference.detections import Spotter
 from roadsift.inference.detector import Detector, input_size
-from roadsift.inference.embedder import unit
 from roadsift.inference.pixels import resized
+from roadsift.matching.vectors import unit
 from roadsift.models.choice import DEFAULT_MODELS
 from roadsift.tracks.boxes import iou
 

@@ -7,8 +7,8 @@ import torch
 from PIL import Image
 
 from roadsift import Library, UsageError
-from roadsift.inference.embedder import unit
 from roadsift.inference.pixels import resized
+from roadsift.matching.vectors import unit
 from roadsift.models.ever import ReidNetwork
 from roadsift.store import tables
 from roadsift.training.reid.train import train

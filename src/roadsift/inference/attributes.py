@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from roadsift.inference.embedder import unit
 from roadsift.inference.text import TextEncoder
+from roadsift.matching.vectors import unit
 from roadsift.models.choice import ModelRef
 from roadsift.tracks.labels import COLOURS, TYPES
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from roadsift.inference.pixels import resized
 from roadsift.inference.runner import Runner
+from roadsift.matching.vectors import unit
 
 
 class Embedder:
@@ -26,7 +27,3 @@ def start_texture(identity: Runner, views: Sequence[np.ndarray]) -> Callable[[],
     """Begin on the identity model alone. Calling the result gives the mean over the views."""
     answers = [identity.submit(resized(view, *identity.facts["size"])) for view in views]
     return lambda: unit(np.mean([np.hstack([unit(part) for part in one.result()]) for one in answers], axis=0))
-
-
-def unit(vectors: np.ndarray) -> np.ndarray:
-    return vectors / np.linalg.norm(vectors, axis=-1, keepdims=True).clip(1e-12)

@@ -10,7 +10,7 @@ from tokenizers import Tokenizer
 from roadsift.errors import UsageError
 from roadsift.files import replacing
 from roadsift.inference.cpu import CpuRunner, converted, read_facts
-from roadsift.inference.embedder import unit
+from roadsift.matching.vectors import unit
 from roadsift.models.choice import ModelRef
 from roadsift.progress import Progress
 

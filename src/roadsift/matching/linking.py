@@ -5,8 +5,9 @@ from itertools import combinations
 
 import numpy as np
 
+from roadsift.matching.vectors import query_blocks
+
 _LEAST_LIKENESS = 0.08
-_BLOCK = 2048
 
 
 def link_cameras(features: np.ndarray, cameras: np.ndarray, apart: np.ndarray) -> np.ndarray:
@@ -38,5 +39,5 @@ def _mutual_best(features: np.ndarray, one: np.ndarray, other: np.ndarray) -> li
 
 
 def _best(queries: np.ndarray, gallery: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    best = np.hstack([(queries[i : i + _BLOCK] @ gallery.T).argmax(1) for i in range(0, len(queries), _BLOCK)])
+    best = np.hstack([(queries[rows] @ gallery.T).argmax(1) for rows in query_blocks(len(queries), len(gallery))])
     return best, np.einsum("ij,ij->i", queries, gallery[best])

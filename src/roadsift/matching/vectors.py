@@ -8,9 +8,9 @@ _BLOCK = 2**23
 
 
 def unit(features: np.ndarray) -> np.ndarray:
-    """Rows of length one, as new float32. A row of zeros stays."""
+    """Vectors of length one along the last axis, as new float32. One of zeros stays."""
     features = np.asarray(features, np.float32)
-    return features / np.sqrt(np.einsum("ij,ij->i", features, features)).clip(1e-12)[:, None]
+    return features / np.sqrt(np.einsum("...i,...i->...", features, features)).clip(1e-12)[..., None]
 
 
 def squared_distances(query: np.ndarray, gallery: np.ndarray) -> np.ndarray:

@@ -5,6 +5,8 @@ from typing import Self
 
 import numpy as np
 
+from roadsift.matching.vectors import unit
+
 SAMPLE = 1536
 """The most tracks from which the directions are found."""
 _LOOK_WEIGHT = 0.3
@@ -34,8 +36,7 @@ class Whitening:
     def __call__(self, features: np.ndarray, cameras: np.ndarray) -> np.ndarray:
         """Unit vectors, whose dot product is the likeness of two vehicles."""
         centred = features - self.means[cameras]
-        white = centred - (centred @ self.directions.T * self.damping) @ self.directions
-        return white / np.linalg.norm(white, axis=-1, keepdims=True).clip(1e-12)
+        return unit(centred - (centred @ self.directions.T * self.damping) @ self.directions)
 
 
 def joined(look: np.ndarray, texture: np.ndarray) -> np.ndarray:

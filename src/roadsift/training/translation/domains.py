@@ -1,6 +1,5 @@
 """The pictures of a domain."""
 
-from contextlib import suppress
 from pathlib import Path
 
 from roadsift.datasets.images import Files, pack_paths
@@ -11,10 +10,12 @@ from roadsift.footage.files import find_media
 
 def read_domain(root: Path) -> Files:
     """The pictures that re-identification would train on, so none that it is scored on; else all under `root`."""
-    if has_layout(root):
+    try:
         return Files(read_reid(root).scorable().train.paths)
-    with suppress(UsageError):  # Without telltale names, it is a folder per identity or just pictures.
-        return Files(read_reid(root).scorable().train.paths)
+    except UsageError:
+        # A fault in a data set must be named. Without telltale names, this is just a folder of pictures.
+        if has_layout(root):
+            raise
     return all_pictures(root)
 
 

@@ -1,5 +1,7 @@
 """The devices and processes that a job runs on."""
 
+import atexit
+import gc
 import os
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -32,6 +34,8 @@ class Machine:
         self.device: torch.device = self.accelerator.device
         self.rank, self.processes = self.accelerator.process_index, self.accelerator.num_processes
         self.is_first = self.rank == 0
+        atexit.unregister(_leave_group)
+        atexit.register(_leave_group)
         self.progress = progress if progress and self.is_first else Progress()
         self.dtype = self._fastest() if precision == "auto" else getattr(torch, precision)
 
@@ -39,7 +43,7 @@ class Machine:
     def loaders(self) -> int:
         """Forked processes that prepare batches. On a CPU they would only take cores from the network."""
         cores = (os.cpu_count() or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
-        return 0 if self.device.type == "cpu" or not hasattr(os, "fork") else min(cores, 12)
+        return 0 if self.device.type == "cpu" or not hasattr(os, "fork") else min(cores, 16)
 
     @property
     def runner(self) -> str:
@@ -67,3 +71,10 @@ class Machine:
             return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
         # Emulated bfloat16 is slower than float32.
         return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
+
+
+def _leave_group() -> None:
+    """Stop the group's threads while Python still runs. One that frees a tensor any later aborts the process."""
+    if torch.distributed.is_initialized():
+        gc.collect()
+        torch.distributed.destroy_process_group()

@@ -1,4 +1,5 @@
 import shutil
+import string
 import sys
 from pathlib import Path
 
@@ -93,3 +94,21 @@ def overhead(data):
 
     with Video(data / "unlabelled/overhead.mp4") as video:
         return [frame.rgb(384, 216) for frame in video.frames()]
+
+
+@pytest.fixture
+def clip(tmp_path):
+    """The folder of a small random CLIP."""
+    import torch
+    import transformers
+
+    torch.manual_seed(0)
+    small = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
+    letters = string.ascii_lowercase + ".-"
+    words = [*letters, *(f"{letter}</w>" for letter in letters), "<|startoftext|>", "<|endoftext|>"]
+    text = {**small, "vocab_size": len(words), "bos_token_id": len(words) - 2, "eos_token_id": len(words) - 1}
+    config = transformers.CLIPConfig(text_config=text, vision_config={**small, "image_size": 32, "patch_size": 8})
+    transformers.CLIPModel(config).save_pretrained(folder := tmp_path / "clip")
+    transformers.CLIPTokenizer(vocab={word: i for i, word in enumerate(words)}, merges=[]).save_pretrained(folder)
+    transformers.CLIPImageProcessor(size={"shortest_edge": 32}, crop_size=32).save_pretrained(folder)
+    return folder

@@ -1,7 +1,6 @@
 """Small random models stand in for CLIP and RT-DETR, whose outputs are laid out unlike the defaults'."""
 
 import json
-import string
 
 import numpy as np
 import pytest
@@ -23,18 +22,6 @@ SMALL = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "nu
 def own_cache(monkeypatch, tmp_path):
     monkeypatch.setenv("ROADSIFT_CACHE", str(tmp_path / "cache"))
     torch.manual_seed(0)
-
-
-@pytest.fixture
-def clip(tmp_path):
-    letters = string.ascii_lowercase + ".-"
-    words = [*letters, *(f"{letter}</w>" for letter in letters), "<|startoftext|>", "<|endoftext|>"]
-    text = {**SMALL, "vocab_size": len(words), "bos_token_id": len(words) - 2, "eos_token_id": len(words) - 1}
-    config = transformers.CLIPConfig(text_config=text, vision_config={**SMALL, "image_size": 32, "patch_size": 8})
-    transformers.CLIPModel(config).save_pretrained(folder := tmp_path / "clip")
-    transformers.CLIPTokenizer(vocab={word: i for i, word in enumerate(words)}, merges=[]).save_pretrained(folder)
-    transformers.CLIPImageProcessor(size={"shortest_edge": 32}, crop_size=32).save_pretrained(folder)
-    return folder
 
 
 def test_a_library_is_filled_by_a_named_clip_and_keeps_to_it(clip, tmp_path):

@@ -13,8 +13,9 @@ from safetensors import safe_open
 from safetensors.torch import load_file
 
 from roadsift import Progress, RoadsiftError, UsageError
-from roadsift.training.loop import Stage, fit, learning_rate
+from roadsift.training.loop import Stage, fit
 from roadsift.training.machine import Machine
+from roadsift.training.optimising import learning_rate
 from roadsift.training.orientation import train as orientation
 from roadsift.training.recipes import Recipe, Schedule, load_recipe
 from roadsift.training.reid import recipes

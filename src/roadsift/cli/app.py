@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from roadsift.cli import cameras, evaluate, export, train
+from roadsift.cli import cameras, evaluate, export, models, study, train
 from roadsift.cli.options import (
     After,
     AsJson,
@@ -24,6 +24,8 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 app.add_typer(cameras.app, name="cameras")
 app.add_typer(export.app, name="export")
 app.add_typer(train.app)
+app.add_typer(models.app)
+app.add_typer(study.app, name="study")
 app.add_typer(evaluate.app, name="evaluate")
 
 

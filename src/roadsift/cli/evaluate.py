@@ -78,6 +78,34 @@ def reid(
 
 
 @app.command()
+def attributes(
+    data: Data, model: Model, picture: Picture = None, device: Device = "auto", as_json: AsJson = False
+) -> None:
+    """mA, and the accuracy, precision, recall and F1 of each picture's labels."""
+    from roadsift.training.attributes.evaluate import evaluate
+
+    print_figures(evaluate(data, model, picture=picture, device=device, progress=watching()), as_json)
+
+
+@app.command()
+def classify(
+    data: Data, model: Model, picture: Picture = None, device: Device = "auto", as_json: AsJson = False
+) -> None:
+    """The share of pictures whose class is right."""
+    from roadsift.training.classify.evaluate import evaluate
+
+    print_figures(evaluate(data, model, picture=picture, device=device, progress=watching()), as_json)
+
+
+@app.command()
+def parts(data: Data, model: Model, picture: Picture = None, device: Device = "auto", as_json: AsJson = False) -> None:
+    """mIoU and mAcc over all pixels."""
+    from roadsift.training.parts.evaluate import evaluate
+
+    print_figures(evaluate(data, model, picture=picture, device=device, progress=watching()), as_json)
+
+
+@app.command()
 def orientation(data: Data, model: Model, device: Device = "auto", as_json: AsJson = False) -> None:
     """The share of orientations and of key points that are right."""
     from roadsift.training.orientation.train import evaluate

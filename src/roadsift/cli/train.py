@@ -16,14 +16,59 @@ Data = Annotated[Path, typer.Option(metavar="DIR", help="The data set.")]
 Out = Annotated[Path, typer.Option(metavar="DIR", help="A new folder, or that of an unfinished run.")]
 Recipe = Annotated[str, typer.Option(metavar="debug|cpu|paper|FILE.toml", help="The settings.")]
 Init = Annotated[Path | None, typer.Option(metavar="MODEL", help="A model folder to start from.")]
+Encoder = Annotated[
+    str | None,
+    typer.Option("--init", metavar="MODEL", help="A model folder, a checkpoint file, or a ViT's name, to start from."),
+]
+Sets = Annotated[list[Path], typer.Option("--data", metavar="DIR", help="A data set. Repeat it to join several.")]
+
+
+@tasks.command()
+def pretrain(
+    data: Sets, out: Out, recipe: Recipe = "cpu", init: Encoder = None, device: Device = "auto", as_json: AsJson = False
+) -> None:
+    """Learn an encoder from vehicle pictures without labels (VehicleMAE)."""
+    from roadsift.training.pretraining.train import train
+
+    print_figures(train(data, out, recipe, init=init, device=device, progress=watching()), as_json)
+
+
+@tasks.command()
+def attributes(
+    data: Data, out: Out, recipe: Recipe = "cpu", init: Encoder = None, device: Device = "auto", as_json: AsJson = False
+) -> None:
+    """Name several things about a vehicle, such as its colour and type (VTB)."""
+    from roadsift.training.attributes.train import train
+
+    print_figures(train(data, out, recipe, init=init, device=device, progress=watching()), as_json)
+
+
+@tasks.command()
+def classify(
+    data: Data, out: Out, recipe: Recipe = "cpu", init: Encoder = None, device: Device = "auto", as_json: AsJson = False
+) -> None:
+    """Tell classes apart, such as makes and models (TransFG)."""
+    from roadsift.training.classify.train import train
+
+    print_figures(train(data, out, recipe, init=init, device=device, progress=watching()), as_json)
+
+
+@tasks.command()
+def parts(
+    data: Data, out: Out, recipe: Recipe = "cpu", init: Encoder = None, device: Device = "auto", as_json: AsJson = False
+) -> None:
+    """Mark a vehicle's parts, pixel by pixel (SETR)."""
+    from roadsift.training.parts.train import train
+
+    print_figures(train(data, out, recipe, init=init, device=device, progress=watching()), as_json)
 
 
 @tasks.command()
 def reid(
-    data: Annotated[list[Path], typer.Option(metavar="DIR", help="A data set. Repeat it to join several.")],
+    data: Sets,
     out: Out,
     recipe: Recipe = "cpu",
-    init: Init = None,
+    init: Encoder = None,
     device: Device = "auto",
     as_json: AsJson = False,
 ) -> None:

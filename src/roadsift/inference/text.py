@@ -7,9 +7,9 @@ from functools import cached_property
 import numpy as np
 from tokenizers import Tokenizer
 
-from roadsift.errors import UsageError
 from roadsift.files import replacing
 from roadsift.inference.cpu import CpuRunner, converted, read_facts
+from roadsift.inference.tokens import Tokens
 from roadsift.matching.vectors import unit
 from roadsift.models.choice import ModelRef
 from roadsift.progress import Progress
@@ -27,7 +27,7 @@ class TextEncoder:
 
     def embed(self, phrases: Sequence[str]) -> np.ndarray:
         """A unit vector for each phrase, such as "a red bus", as the caption of a picture."""
-        captions = [self._tokens(template, phrase) for phrase in phrases for template in _TEMPLATES]
+        captions = [self._tokens(phrase, template) for phrase in phrases for template in _TEMPLATES]
         results = [self._runner.submit(caption) for caption in captions]
         vectors = unit(np.array([result.result()[0] for result in results]))
         return unit(vectors.reshape(len(phrases), len(_TEMPLATES), -1).mean(1))
@@ -51,18 +51,6 @@ class TextEncoder:
         return CpuRunner("text", self._model, self._progress)
 
     @cached_property
-    def _tokenizer(self) -> Tokenizer:
+    def _tokens(self) -> Tokens:
         tokenizer = Tokenizer.from_file(str(self._folder / "tokenizer.json"))
-        tokenizer.no_padding()
-        tokenizer.no_truncation()
-        tokenizer.encode_special_tokens = True  # so that "<eos>" in a sentence is only text
-        return tokenizer
-
-    def _tokens(self, template: str, phrase: str) -> np.ndarray:
-        tokens, length = self._tokenizer.encode(template.format(phrase.lower())).ids, self._facts["length"]
-        if len(tokens) > length:
-            raise UsageError(
-                f"The sentence that starts '{phrase[:30]}' is longer than the model can read. "
-                "Shorten it, or give it as several sentences."
-            )
-        return np.array(tokens + [self._facts["pad"]] * (length - len(tokens)), np.int64)
+        return Tokens(tokenizer, self._facts["length"], self._facts["pad"])

@@ -12,11 +12,8 @@ from timm.models.resnet import ResNet
 from torch import Tensor, nn
 
 from roadsift.errors import UsageError
-from roadsift.models.choice import DEFAULT_MODELS, ModelRef
-from roadsift.models.weights import fetch, pin
+from roadsift.models.weights import fetch, pinned
 from roadsift.progress import Progress
-
-_PINNED = [DEFAULT_MODELS.identity, ModelRef("timm/resnet18.a1_in1k", "491b427b45c94c7fb0e78b5474cc919aff584bbf")]
 
 
 class Backbone(nn.Module):
@@ -71,8 +68,7 @@ def statistics(name: str) -> tuple[list[float], list[float]]:
 
 def pretrained(name: str, progress: Progress) -> dict[str, Tensor]:
     source = timm.get_pretrained_cfg(_known(name)).hf_hub_id or f"timm/{name}"  # type: ignore[union-attr]
-    model = next((model for model in _PINNED if model.name == source), None) or pin(source)
-    return load_file(fetch(model, progress) / "model.safetensors")
+    return load_file(fetch(pinned(source), progress) / "model.safetensors")
 
 
 def _folded(convolution: nn.Conv2d, norm: Any, maps: Tensor) -> Tensor:

@@ -33,7 +33,8 @@ class ModelConfig:
     """The recipe and the data that made it."""
 
 
-def read_config(folder: Path, task: str) -> ModelConfig:
+def read_config(folder: Path, *tasks: str) -> ModelConfig:
+    """The config of a model for one of some tasks or, if none is named, for any."""
     if not (folder / CONFIG).is_file() or not (folder / WEIGHTS).is_file():
         raise UsageError(f"{folder} is not a finished model folder: it needs {CONFIG} and {WEIGHTS}.")
     try:
@@ -45,8 +46,8 @@ def read_config(folder: Path, task: str) -> ModelConfig:
         raise UsageError(f"{folder / CONFIG} is damaged: {error}") from error
     if version > FORMAT:
         raise UsageError(f"The model {folder} was written by a newer roadsift. Upgrade to use it.")
-    if config.task != task:
-        raise UsageError(f"{folder} holds a model for {config.task}, and one for {task} is needed here.")
+    if tasks and config.task not in tasks:
+        raise UsageError(f"{folder} holds a model for {config.task}, and one for {' or '.join(tasks)} is needed here.")
     return config
 
 

@@ -10,11 +10,18 @@ from huggingface_hub import constants, snapshot_download
 from huggingface_hub.utils import tqdm
 
 from roadsift.errors import RoadsiftError
-from roadsift.models.choice import ModelRef
+from roadsift.models.choice import DEFAULT_MODELS, ModelRef
 from roadsift.models.folder import CONFIG, WEIGHTS
 from roadsift.progress import Progress
 
 _FILES = ["*.json", "*.safetensors", "*.txt"]
+_OLDER_WEIGHTS = "pytorch_model.bin"
+_PINNED = [
+    *vars(DEFAULT_MODELS).values(),
+    ModelRef("timm/resnet18.a1_in1k", "491b427b45c94c7fb0e78b5474cc919aff584bbf"),
+    ModelRef("facebook/vit-mae-base", "25b184bea5538bf5c4c852c79d221195fdd2778d"),
+    ModelRef("facebook/dinov2-small", "ed25f3a31f01632728cabb09d1542f84ab7b0056"),
+]
 
 constants.HF_HUB_DISABLE_TELEMETRY = True
 
@@ -26,6 +33,11 @@ def pin(name: str) -> ModelRef:
         return ModelRef(str(folder.resolve()), _hash(folder))
     with _explained(name):
         return ModelRef(name, Path(snapshot_download(name, allow_patterns=["config.json"])).name)
+
+
+def pinned(name: str) -> ModelRef:
+    """The same, but a model that the recipes name keeps the revision with which they were measured."""
+    return next((model for model in _PINNED if model.name == name), None) or pin(name)
 
 
 def fetch(model: ModelRef, progress: Progress) -> Path:
@@ -41,10 +53,14 @@ def fetch(model: ModelRef, progress: Progress) -> Path:
     where: dict[str, Any] = {"repo_id": model.name, "revision": model.revision, "allow_patterns": _FILES}
     with suppress(OSError):
         folder = Path(snapshot_download(**where, local_files_only=True))
-        if any(folder.glob("*.safetensors")):
+        if any(folder.glob("*.safetensors")) or (folder / _OLDER_WEIGHTS).exists():
             return folder
     with _explained(model.name):
-        size = sum(f.file_size or 0 for f in snapshot_download(**where, dry_run=True, tqdm_class=_Silent))
+        files = snapshot_download(**where, dry_run=True, tqdm_class=_Silent)
+        if not any(file.filename.endswith(".safetensors") for file in files):
+            where["allow_patterns"] = [*_FILES, _OLDER_WEIGHTS]
+            files = snapshot_download(**where, dry_run=True, tqdm_class=_Silent)
+        size = sum(file.file_size or 0 for file in files)
         with progress.task(f"Downloading {model.name}", size, "bytes") as advance:
 
             class Reporting(_Silent):
@@ -81,7 +97,7 @@ def _explained(name: str) -> Iterator[None]:
 
 def _hash(folder: Path) -> str:
     digest = hashlib.sha256()
-    patterns = [CONFIG, WEIGHTS] if (folder / CONFIG).exists() else _FILES
+    patterns = [CONFIG, WEIGHTS] if (folder / CONFIG).exists() else [*_FILES, _OLDER_WEIGHTS]
     for path in sorted(path for pattern in patterns for path in folder.glob(pattern)):
         with path.open("rb") as file:
             digest.update(hashlib.file_digest(file, "sha256").digest())

@@ -13,6 +13,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+import cv2
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -22,6 +23,7 @@ from torch.utils.tensorboard import SummaryWriter
 from roadsift.errors import RoadsiftError
 from roadsift.training.checkpoints import Checkpoint, diverged
 from roadsift.training.machine import Machine
+from roadsift.training.optimising import clip_gradients, learning_rate, make_optimiser, weight_decay
 from roadsift.training.recipes import Recipe, Schedule
 
 Batch = dict[str, Tensor]
@@ -42,6 +44,9 @@ class Stage:
     """The batch of a number. The numbers run on through the epochs."""
     batches_per_epoch: int
     schedule: Schedule
+    rate: Callable[[nn.Parameter], float] = lambda parameter: 1.0
+    """Each parameter's share of the learning rate."""
+    after_step: Callable[[Moment], None] = lambda moment: None
 
 
 def fit(stage: Stage, recipe: Recipe, out: Path, machine: Machine) -> None:
@@ -51,7 +56,7 @@ def fit(stage: Stage, recipe: Recipe, out: Path, machine: Machine) -> None:
     steps = math.ceil(schedule.epochs * stage.batches_per_epoch / per_step)
     steps = min(steps, schedule.most_steps or steps)
     objective = stage.objective.to(machine.device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
-    optimiser = _optimiser(objective, schedule)
+    optimiser = make_optimiser(objective, schedule, stage.rate)
     scaler = torch.amp.GradScaler(machine.device.type, enabled=machine.dtype == torch.float16)
     checkpoint = Checkpoint(out / f"checkpoints/{stage.name}.safetensors", objective, optimiser, scaler)
     first = checkpoint.restore()
@@ -80,13 +85,19 @@ def fit(stage: Stage, recipe: Recipe, out: Path, machine: Machine) -> None:
             # Only now are the weights of the step before known to be good.
             while unwritten:
                 unwritten.pop()()
+            rate = learning_rate(schedule, step, steps)
             for group in optimiser.param_groups:
-                group["lr"] = learning_rate(schedule, step, steps)
+                group["lr"] = group["share"] * rate
+                group["weight_decay"] = group["decays"] * weight_decay(schedule, step, steps)
+            if schedule.clip:
+                scaler.unscale_(optimiser)
+                clip_gradients(objective, schedule.clip, schedule.clip_each)
             scaler.step(optimiser)
             scaler.update()
             optimiser.zero_grad()
+            stage.after_step(Moment(step, steps))
             if curves:
-                for name, value in {**dict(zip(totals, means, strict=True)), "learning rate": group["lr"]}.items():
+                for name, value in {**dict(zip(totals, means, strict=True)), "learning rate": rate}.items():
                     curves.add_scalar(name, value, step)
                 if step + 1 == steps or time.monotonic() - saved_at >= recipe.checkpoint_seconds:
                     unwritten.append(checkpoint.snapshot(step + 1))
@@ -100,16 +111,6 @@ def fit(stage: Stage, recipe: Recipe, out: Path, machine: Machine) -> None:
     checkpoint.restore()
 
 
-def learning_rate(schedule: Schedule, step: int, steps: int) -> float:
-    warm_up = min(schedule.warm_up_steps, steps // 10)
-    if step < warm_up:
-        return schedule.learning_rate * (0.1 + 0.9 * step / warm_up)
-    start = max(warm_up, schedule.flat * steps)
-    gone = max(step - start, 0) / max(steps - start, 1)
-    left = (1 + math.cos(math.pi * gone)) / 2 if schedule.decay == "cosine" else 1 - gone
-    return schedule.final_rate + (schedule.learning_rate - schedule.final_rate) * left
-
-
 def shuffled_batch(count: int, size: int, number: int, seed: int) -> np.ndarray:
     """The items of one batch, where each epoch of count // size batches is a new shuffle."""
     epoch, place = divmod(number, count // size)
@@ -119,17 +120,6 @@ def shuffled_batch(count: int, size: int, number: int, seed: int) -> np.ndarray:
 @lru_cache(maxsize=4)
 def _shuffle(count: int, seed: int, epoch: int) -> np.ndarray:
     return np.random.default_rng([seed, epoch]).permutation(count)
-
-
-def _optimiser(objective: nn.Module, schedule: Schedule) -> torch.optim.Optimizer:
-    trained = [one for one in objective.parameters() if one.requires_grad]
-    groups = [
-        {"params": [one for one in trained if one.ndim > 1], "weight_decay": schedule.weight_decay},
-        {"params": [one for one in trained if one.ndim <= 1], "weight_decay": 0.0},
-    ]
-    if schedule.optimiser == "sgd":
-        return torch.optim.SGD(groups, schedule.learning_rate, schedule.momentum, foreach=True)
-    return torch.optim.AdamW(groups, schedule.learning_rate, (schedule.momentum, 0.999), fused=True)
 
 
 class _Seeded(Dataset):
@@ -146,7 +136,8 @@ class _Seeded(Dataset):
 
 def _batches(stage: Stage, numbers: range, seed: int, machine: Machine) -> Iterator[Batch]:
     options: dict[str, Any] = {"num_workers": machine.loaders, "pin_memory": machine.device.type == "cuda"}
-    options |= {"multiprocessing_context": "fork"} if machine.loaders else {}
+    if machine.loaders:
+        options |= {"multiprocessing_context": "fork", "worker_init_fn": lambda _: cv2.setNumThreads(0)}
     loader = DataLoader(_Seeded(stage.batch, seed), batch_size=None, sampler=numbers, **options)
     for number, batch in zip(numbers, loader, strict=True):
         if isinstance(batch, RoadsiftError):

@@ -39,8 +39,20 @@ class Pictures:
         return pixels
 
     def check(self, progress: Progress) -> None:
-        """Name an unreadable picture now, and not hours into training."""
+        """Name an unreadable picture now, and not at the end of a long job."""
+        if faults := self._faults(progress):
+            raise UsageError(_some_of(faults))
 
+    def readable(self, progress: Progress) -> np.ndarray:
+        """The numbers of the pictures that can be read. The others are counted in a note."""
+        faults = self._faults(progress)
+        if faults and len(faults) == len(self):
+            raise UsageError(f"No picture can be read. {_some_of(faults)}")
+        if faults:
+            progress.note(f"Skipping {len(faults):,} of {len(self):,} pictures. {_some_of(faults)}")
+        return np.delete(np.arange(len(self)), list(faults))
+
+    def _faults(self, progress: Progress) -> dict[int, str]:
         def fault(number: int) -> str | None:
             try:
                 self[number]
@@ -48,13 +60,16 @@ class Pictures:
                 return str(error)
             return None
 
-        faults: list[str] = []
+        faults: dict[int, str] = {}
         with progress.task("Checking pictures", len(self), "pictures") as advance, ThreadPoolExecutor() as readers:
-            for numbers in batched(np.arange(len(self)), 1024):
-                faults += filter(None, readers.map(fault, numbers.tolist()))
+            for numbers in map(np.ndarray.tolist, batched(np.arange(len(self)), 1024)):
+                faults |= {one: text for one, text in zip(numbers, readers.map(fault, numbers), strict=True) if text}
                 advance(len(numbers))
-        if faults:
-            raise UsageError(" ".join(faults[:3]) + f" And {len(faults) - 3} more." * (len(faults) > 3))
+        return faults
+
+
+def _some_of(faults: dict[int, str]) -> str:
+    return " ".join([*faults.values()][:3]) + f" And {len(faults) - 3:,} more." * (len(faults) > 3)
 
 
 def batched(numbers: np.ndarray, size: int = _BATCH) -> Iterator[np.ndarray]:

@@ -34,12 +34,20 @@ class Schedule(Settings):
     learning_rate: PositiveFloat
     weight_decay: NonNegativeFloat = 0.0
     """Not applied to biases and norms."""
+    final_weight_decay: NonNegativeFloat | None = None
+    """Reached at the end, along a cosine."""
+    clip: PositiveFloat | None = None
+    """The largest norm of the gradient."""
+    clip_each: bool = False
+    """Clip each tensor's gradient by itself."""
     momentum: float = Field(default=0.9, ge=0, lt=1)
     warm_up_steps: int = Field(default=0, ge=0)
     """From a tenth of the rate. Never more than a tenth of the run."""
+    warm_up: float = Field(default=0.0, ge=0, lt=1)
+    """Or a share of the run, from nothing."""
     flat: float = Field(default=0.0, ge=0, le=1)
     """The share of the run before the rate starts to decay."""
-    decay: Literal["cosine", "linear"] = "cosine"
+    decay: Literal["cosine", "linear", "polynomial"] = "cosine"
     final_rate: NonNegativeFloat = 0.0
     accumulate: PositiveInt = 1
     """Batches for each step."""

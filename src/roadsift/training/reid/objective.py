@@ -1,6 +1,5 @@
 """EVER's losses."""
 
-import math
 from contextlib import nullcontext
 from typing import Self
 
@@ -10,6 +9,7 @@ from torch.nn import functional
 
 from roadsift.models.ever import ReidNetwork, ResidualGenerator
 from roadsift.training.loop import Batch, Moment
+from roadsift.training.optimising import along_cosine
 from roadsift.training.reid.recipes import ReidRecipe
 
 
@@ -58,7 +58,7 @@ class ReidObjective(nn.Module):
 
 def excitation(moment: Moment) -> float:
     """From 1 to nothing, so that the trained network needs no generator."""
-    return (1 + math.cos(math.pi * moment.step / max(moment.steps - 1, 1))) / 2
+    return along_cosine(1, 0, moment.step / max(moment.steps - 1, 1))
 
 
 def batch_hard_triplet(features: Tensor, labels: Tensor, margin: float) -> Tensor:

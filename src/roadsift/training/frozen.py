@@ -1,0 +1,64 @@
+"""A frozen CLIP or SigLIP model, run by PyTorch."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from roadsift.inference.tokens import Tokens
+from roadsift.models.weights import fetch, pinned
+from roadsift.training.machine import Machine
+from roadsift.training.pictures import in_shares
+
+
+class FrozenModel:
+    """Each half is loaded when it is first needed. Both give unit vectors."""
+
+    def __init__(self, name: str, machine: Machine) -> None:
+        self.model, self._machine = pinned(name), machine
+
+    @property
+    def side(self) -> int:
+        """Of the square pictures that it takes."""
+        return self._image.facts["size"][0]
+
+    @property
+    def scale(self) -> float:
+        """What it multiplies a cosine by to get a logit."""
+        return self._text.facts["scale"]
+
+    def pictures(self, pixels: Tensor) -> Tensor:
+        """Of uint8 RGB (batch, side, side, 3), on the machine's device."""
+        return self._run(self._image, pixels)
+
+    def sentences(self, sentences: Sequence[str]) -> np.ndarray:
+        tokens = Tokens(self._text.tokenizer, self._text.facts["length"], self._text.facts["pad"])
+        rows = torch.from_numpy(np.stack([*map(tokens, sentences)]))
+
+        def embed(numbers: list[int]) -> list[np.ndarray]:
+            return [self._run(self._text, rows[numbers]).cpu().numpy()]
+
+        return in_shares("Embedding sentences", len(rows), embed, self._machine)[0]
+
+    @cached_property
+    def _image(self) -> Any:
+        return self._load("image")
+
+    @cached_property
+    def _text(self) -> Any:
+        return self._load("text")
+
+    def _load(self, role: str) -> Any:
+        from roadsift.models.networks import load_network  # loads transformers
+
+        network = load_network(role, self.model, fetch(self.model, self._machine.progress))
+        return network.requires_grad_(False).to(self._machine.device)
+
+    def _run(self, network: Any, inputs: Tensor) -> Tensor:
+        with torch.no_grad(), self._machine.autocast():
+            (vectors,) = network(inputs.to(self._machine.device))
+        return functional.normalize(vectors.float())

@@ -1,0 +1,65 @@
+"""What the tasks that fine-tune a ViT encoder have in common."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+from pydantic import Field, PositiveFloat, PositiveInt
+from torch import nn
+
+from roadsift.models.base import TrainedNetwork
+from roadsift.models.folder import CONFIG, read_config
+from roadsift.models.starts import Start
+from roadsift.models.vit import Encoder
+from roadsift.training.recipes import Recipe, Schedule
+
+
+class TuningRecipe(Recipe):
+    encoder: str
+    """Where the encoder starts, unless --init says otherwise."""
+    size: int = Field(ge=16, le=1024)
+    stride: PositiveInt | None = None
+    """Under the patch size, patches overlap."""
+    drop_path: float = Field(default=0.0, ge=0, lt=1)
+    share: float = Field(default=1.0, gt=0, le=1)
+    """Of the labels, the share that is trained on."""
+    head_rate: PositiveFloat = 1.0
+    """Times the learning rate, for all that is not the encoder."""
+    layer_decay: float = Field(default=1.0, gt=0, le=1)
+    """Each block learns at this share of the rate of the next."""
+    schedule: Schedule
+
+
+def initialise(network: TrainedNetwork, start: Start) -> None:
+    """Take on the start's encoder, or all of it if it is a model just like this one."""
+    folder = Path(start.name)
+    if (folder / CONFIG).exists():
+        config = read_config(folder)
+        alike = config.task, config.network, config.preprocessing.size
+        if alike == (network.task, network.arguments, network.preprocessing.size):
+            network.load_state_dict(type(network).load(folder).state_dict())
+            return
+    start.fill(_encoder_in(network))
+
+
+def rates(objective: nn.Module, recipe: TuningRecipe) -> Callable[[nn.Parameter], float]:
+    """For a Stage: each parameter's share of the learning rate."""
+    encoder = _encoder_in(objective)
+    depth, shares = len(encoder.blocks), {}
+    for name, parameter in encoder.named_parameters():
+        block = re.match(r"blocks\.(\d+)", name)
+        above = depth - 1 - int(block[1]) if block else 0 if name.startswith("norm.") else depth
+        shares[parameter] = recipe.layer_decay**above
+    return lambda parameter: shares.get(parameter, recipe.head_rate)
+
+
+def share_of(groups: np.ndarray, share: float, seed: int) -> np.ndarray:
+    """The rows of a random share of each group, at least one of each. A larger share includes a smaller one."""
+    order = np.lexsort((np.random.default_rng(seed).random(len(groups)), groups))
+    _, first, group, counts = np.unique(groups[order], return_index=True, return_inverse=True, return_counts=True)
+    return np.sort(order[np.arange(len(order)) - first[group] < np.rint(counts * share).clip(1)[group]])
+
+
+def _encoder_in(module: nn.Module) -> Encoder:
+    return next(one for one in module.modules() if isinstance(one, Encoder))

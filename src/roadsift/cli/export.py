@@ -1,4 +1,4 @@
-"""`roadsift export`: tracks as files."""
+"""`roadsift export`: tracks and models as files."""
 
 from pathlib import Path
 from typing import Annotated
@@ -6,14 +6,14 @@ from typing import Annotated
 import typer
 
 from roadsift.cli.options import After, AsJson, Before, CameraFilter, LibraryPath, open_library, remember
-from roadsift.cli.output import counted, print_json, print_table, printable
+from roadsift.cli.output import counted, print_figures, print_json, print_table, printable
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
 
 
 @app.callback()
 def export(context: typer.Context, library: LibraryPath = None) -> None:
-    """Write tracks to files."""
+    """Write tracks, or a model, to files."""
     remember(context, library)
 
 
@@ -59,6 +59,18 @@ def dataset(
 ) -> None:
     """The tracks' views, as data for `train reid` that needs no labels."""
     _report(open_library(context, library).export_dataset(out, camera=camera, after=after, before=before), out, as_json)
+
+
+@app.command()
+def onnx(
+    model: Annotated[Path, typer.Argument(help="A folder from `train`.")],
+    out: Annotated[Path, typer.Option(metavar="FILE.onnx", help="The file to write.")],
+    as_json: AsJson = False,
+) -> None:
+    """A trained model as ONNX, with its labels and preprocessing."""
+    from roadsift.training.applying.onnx import export_onnx
+
+    print_figures(export_onnx(model, out), as_json)
 
 
 def _report(tracks: int, out: Path, as_json: bool) -> None:

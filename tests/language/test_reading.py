@@ -1,9 +1,18 @@
+import json
+import sys
+
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from roadsift.language.motions import Motion
 from roadsift.language.reading import read
+from roadsift.language.sides import mirrored
+from roadsift.language.vocabulary import PHRASES
 from roadsift.tracks.labels import COLOURS, TYPES
+
+ANY_TURN = ("left", "right", "u-turn")
+COMMON = "a the red van bus not no or and , . with behind it is turns left right stops after by that".split()
 
 
 @pytest.mark.parametrize(
@@ -15,9 +24,21 @@ from roadsift.tracks.labels import COLOURS, TYPES
         ("a semi-trailer truck", "", "semi-trailer", False),
         ("white or gray lorries", "white grey", "truck semi-trailer", False),
         ("a van or a pickup", "", "van pickup", False),
+        ("vans and buses", "", "van bus", False),
+        ("an off-white van down the street at the intersection", "white", "van", False),
+        ("find me a whtie truk, please", "white", "truck", False),
+        ("a van in white", "white", "van", False),
+        ("a hatchback grey car", "grey", "car", True),
         ("a black taxi", "black", "car", True),
         ("a sedan behind a red truck", "", "car", True),
+        ("Behind a red truck, a white van", "white", "van", True),
         ("a white van with a blue stripe", "white", "van", True),
+        ("a truck towing a red car", "", "truck", True),
+        ("a van stops at a red light", "", "van", True),
+        ("a van waits until the light turns green", "", "van", True),
+        ("a car in the bus lane", "", "car", False),
+        ("A van turns left. It's dark red.", "red", "van", True),
+        ("a Toyota Tacoma", "", "pickup", True),
         ("not white", "", "", True),
         ("a sandwich", "", "", True),
         ("a vehicle", "", "", False),
@@ -32,8 +53,161 @@ def test_colour_and_type_are_those_of_the_subject(sentence, colours, types, says
     )
 
 
-@given(st.lists(st.text() | st.sampled_from(["red", "navy", "bus", "hgv", "or", "not", "double-decker"])))
+@pytest.mark.parametrize(
+    ("sentence", "phrase"),
+    [
+        ("a white Ford Transit van with a roof rack turns left", "a white ford transit van with a roof rack"),
+        ("A light blue SUV runs down a wide street behind a red bus.", "a light blue suv"),
+        ("A van. The van is dark red.", "a dark red van"),
+        ("a zorbly van turns left on a snowy road", "a zorbly van on a snowy road"),
+        ("a car with a bike on the roof", "a car with a bike on the roof"),
+        ("a non-white van without a roof rack", "a van"),
+        ("red", "a red vehicle"),
+    ],
+)
+def test_the_phrase_keeps_the_look_and_unknown_words(sentence, phrase):
+    assert read(sentence).look.phrase == phrase
+
+
+def test_finer_kinds_stand_beside_types():
+    look = read("a saloon or an estate").look
+    assert (look.kinds, look.types) == (("sedan", "wagon"), ("car",))
+
+
+@pytest.mark.parametrize(
+    ("sentence", "line"),
+    [
+        ("a non-white van", "look: van, not white"),
+        ("a van that isn't white or grey", "look: van, not white, not grey"),
+        ("a van, neither white nor black", "look: van, not white, not black"),
+        ("anything but a truck", "look: not truck"),
+        ("a red vehicle that is not a bus", "look: red, not bus"),
+        ("a car, not a taxi", 'look: car, not "a taxi"'),
+        ("a van without a roof rack", 'look: van, not "a roof rack"'),
+        ("a van with no truck behind", "look: van; none behind: truck"),
+        ("no truck behind", "look: any vehicle; none behind: truck"),
+        ("a van not followed by a bus", "look: van; none behind: bus"),
+        ("a van behind a non-white bus", "look: van; ahead: bus, not white"),
+    ],
+)
+def test_what_is_denied_is_not_asked_for(sentence, line):
+    assert str(read(sentence)) == line
+
+
+@pytest.mark.parametrize(
+    ("words", "motion"),
+    [
+        ("turns left", Motion(turns=("left",))),
+        ("makes a right-hand turn into the left lane", Motion(turns=("right",))),
+        ("takes a left", Motion(turns=("left",))),
+        ("turns at the junction to the left", Motion(turns=("left",))),
+        ("goes straight, turns right and keeps straight", Motion(turns=("right",))),
+        ("turns left or goes straight", Motion(turns=("left", "straight"))),
+        ("does a U-turn", Motion(turns=("u-turn",))),
+        ("turns", Motion(turns=ANY_TURN)),
+        ("doesn't turn", Motion(turns=("straight",))),
+        ("does not make a left turn", Motion(not_turns=("left",))),
+        ("in the left lane", Motion()),
+        ("in the left-turn lane", Motion()),
+        ("moves to the right lane", Motion()),
+        ("switches lane to left", Motion()),
+        ("on a road that turns left", Motion()),
+        ("passes a stop sign", Motion()),
+        ("left the car park", Motion()),
+        ("stops right behind a bus", Motion(halt="stop")),
+        ("turns right behind a bus", Motion(turns=("right",))),
+        ("stops, then turns right", Motion(turns=("right",), halt="stop", order=("stop", "turn"))),
+        ("turns right after waiting", Motion(turns=("right",), halt="wait", order=("stop", "turn"))),
+        ("turns right before it stops", Motion(turns=("right",), halt="stop", order=("turn", "stop"))),
+        ("turns left without stopping", Motion(turns=("left",), not_halt="stop")),
+        ("without stopping turns left", Motion(turns=("left",), not_halt="stop")),
+        ("is parked", Motion(halt="parked")),
+        ("passes parked cars", Motion()),
+        ("goes from left to right, fast", Motion(directions=("right",), speed="fast")),
+        ("slowly drives away from the camera", Motion(directions=("away",), speed="slow")),
+        ("moves up the picture", Motion(directions=("up",))),
+        ("drives up the street", Motion()),
+        ("behind a bus turns left", Motion(turns=("left",))),
+        ("follows a bus turning left", Motion()),
+        ("follows a bus that stops", Motion()),
+        ("waits while a bus turns left", Motion(halt="wait")),
+        ("goes straight after a bus turns right", Motion(turns=("straight",))),
+        ("follows a bus and turns left", Motion(turns=("left",))),
+    ],
+)
+def test_motion_is_that_of_the_subject(words, motion):
+    assert read(f"a van {words}").motion == motion
+
+
+@pytest.mark.parametrize(
+    ("words", "place"),
+    [
+        *((words, "ahead") for words in ("behind {}", "following {}", "after {}", "preceded by {}", "with {} ahead")),
+        *((words, "behind") for words in ("followed closely by {}", "in front of {}", "with {} behind it")),
+        *((words, "behind") for words in ("turns and {} follows it", ". Behind it is {}", "with {} following")),
+        *((words, "near") for words in ("passes {}", "next to {}", "to the left of {}", "overtaken by {}")),
+    ],
+)
+def test_a_neighbour_has_its_own_place_and_look(words, place):
+    reading = read("a white van " + words.format("a red car"))
+    assert (reading.colours, reading.types) == (("white",), ("van",))
+    assert [(one.place, one.look.colours, one.look.types) for one in reading.neighbours] == [
+        (place, ("red",), ("car",))
+    ]
+
+
+def test_the_user_sees_the_reading():
+    reading = read("a white van that stops, then turns right, followed by a red car and a bus")
+    assert str(reading) == "look: white, van; motion: stops, then turns right; behind: red, car; behind: bus"
+    assert reading.summary()["motion"]["order"] == ["stop", "turn"]
+    assert reading.summary()["neighbours"][0]["look"]["colours"] == ["red"]
+
+
+@pytest.mark.parametrize(
+    ("sentence", "flipped"),
+    [
+        ("Left turn, then RIGHT, in the leftmost lane", "Right turn, then LEFT, in the rightmost lane"),
+        ("from left to right", "from right to left"),
+        ("turns rigth", "turns left"),
+        ("turns right behind a bus", "turns left behind a bus"),
+        ("a bright van right behind a bus", None),
+        ("stops right at the line and has right of way", None),
+        ("left the car park", None),
+    ],
+)
+def test_mirroring_swaps_sides_only(sentence, flipped):
+    assert mirrored(sentence) == (flipped or sentence)
+
+
+def test_real_sentences_read_as_their_mirror_images_do(data):
+    tracks = json.loads((data / "cityflow-nl/train-tracks.json").read_text())
+    other = {"left": "right", "right": "left"}
+    for sentence in {sentence for track in tracks.values() for sentence in track["nl"]}:
+        turns = {other.get(turn, turn) for turn in read(sentence).motion.turns}
+        assert set(read(mirrored(sentence)).motion.turns) == turns, sentence
+
+
+@settings(derandomize=True, max_examples=300, deadline=None)
+@given(st.lists(st.text() | st.sampled_from(sorted(PHRASES)) | st.sampled_from(COMMON), max_size=20))
 def test_any_text_is_read_into_known_labels(words):
     reading = read(" ".join(words))
-    assert set(reading.colours) <= set(COLOURS)
-    assert set(reading.types) <= set(TYPES)
+    for look in (reading.look, *(neighbour.look for neighbour in reading.neighbours)):
+        assert {*look.colours, *look.not_colours} <= set(COLOURS)
+        assert {*look.types, *look.not_types} <= set(TYPES)
+    assert json.loads(json.dumps(reading.summary())) == reading.summary()
+    assert len(str(reading).splitlines()) == 1
+    assert len(mirrored(reading.sentence).split()) == len(reading.sentence.split())
+
+
+@pytest.mark.parametrize("words", ["a ", "red or ", "van ", "not ", "turns left after ", "a van behind a bus, "])
+def test_the_work_grows_no_faster_than_the_text(words):
+    def calls(repeats):
+        events = []
+        sys.setprofile(lambda *_: events.append(None))
+        try:
+            read(mirrored(words * repeats))
+        finally:
+            sys.setprofile(None)
+        return len(events)
+
+    assert calls(200) < 11 * calls(20)

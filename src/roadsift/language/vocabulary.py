@@ -1,0 +1,217 @@
+"""The words that are understood. In each list, spaces part the entries and hyphens join the words of one."""
+
+from itertools import product
+from typing import Literal
+
+Role = Literal[
+    # The look of a vehicle. A "word" is one that only the text model understands.
+    "colour", "noun", "model", "make", "word", "article",
+    # Its motion. "Left" is a "side", "to the left" is "sideways", and a change of lane is a "drift".
+    "go", "turn", "side", "sideways", "drift", "course", "halt", "direction", "speed",
+    # What joins the parts.
+    "relation", "alone", "it", "by", "with", "load", "not", "without", "or", "and", "then", "while", "that", "is",
+    "preposition", "scene", "filler",
+]  # fmt: skip
+
+
+def _each(*slots: str) -> str:
+    """Every phrase that takes one entry from each slot."""
+    return " ".join(map("-".join, product(*map(str.split, slots))))
+
+
+def _plurals(nouns: str) -> str:
+    return " ".join(f"{noun} {_plural(noun)}" for noun in nouns.split())
+
+
+def _plural(noun: str) -> str:
+    if noun.endswith("y") and noun[-2] not in "aeo":
+        return noun[:-1] + "ies"
+    return noun + ("es" if noun.endswith(("s", "ch")) else "s")
+
+
+_COLOURS = {
+    "white": "white whitish off-white offwhite cream ivory",
+    "black": "black blackish",
+    "grey": "grey gray greyish grayish silver silvery charcoal gunmetal graphite",
+    "red": "red reddish maroon burgundy crimson scarlet wine ruby rufous",
+    "blue": "blue bluish blueish navy cyan turquoise azure",
+    "green": "green greenish olive lime teal mint",
+    "yellow": "yellow yellowish mustard",
+    "orange": "orange amber",
+    "brown": "brown brownish beige tan gold golden bronze champagne taupe khaki copper",
+    "purple": "purple purplish violet lilac mauve",
+    "pink": "pink pinkish magenta",
+}
+# Nouns that mean a type and no more.
+_TYPES = {
+    "": "vehicle",
+    "bicycle": "bicycle cyclist pushbike push-bike cycle",
+    "motorbike": "motorbike motorcycle motorcyclist motor-bike motor-cycle",
+    "bicycle motorbike": "bike two-wheeler",
+    "car": "car automobile",
+    "van": "van",
+    "pickup": f"ute {_each('pickup pick-up', 'truck')} pickup pick-up pickuptruck pick-truck",
+    "bus": "bus",
+    "truck": "truck",
+    "truck semi-trailer": "lorry hgv",
+    "semi-trailer": "semi semi-trailer semitrailer semi-trailer-truck semi-truck articulated-lorry articulated-truck "
+    "artic tractor-trailer 18-wheeler eighteen-wheeler big-rig",
+}
+# Finer kinds, which the text model must hear too: their types, and their names.
+_KINDS = {
+    "sedan": ("car", "sedan saloon"),
+    "suv": ("car", "suv crossover cross-over jeep 4x4 sport-utility-vehicle sports-utility-vehicle"),
+    "hatchback": ("car", "hatchback hatch-back hatch"),
+    "wagon": ("car", "wagon station-wagon estate"),
+    "coupe": ("car", "coupe"),
+    "convertible": ("car", "convertible cabriolet roadster"),
+    "limousine": ("car", "limousine limo"),
+    "taxi": ("car", "taxi taxicab cab minicab"),
+    "minivan": ("car van", "minivan mini-van mpv people-carrier"),
+    "minibus": ("van", "minibus mini-bus"),
+    "camper": ("van truck", "camper campervan camper-van motorhome rv"),
+    "ambulance": ("van truck", "ambulance"),
+    "scooter": ("motorbike", "scooter moped"),
+    "coach": ("bus", "coach"),
+    "double-decker": ("bus", "double-decker doubledecker"),
+    "box truck": ("truck", "box-truck box-lorry"),
+    "fire engine": ("truck", "fire-engine fire-truck firetruck"),
+    "tanker": ("truck semi-trailer", "tanker"),
+    "dump truck": ("truck semi-trailer", "dump-truck tipper"),
+    "mixer truck": ("truck semi-trailer", "mixer-truck cement-mixer concrete-mixer"),
+}
+_MODELS = {
+    "car": "accord altima astra beetle bug camaro camry challenger charger cherokee civic corolla corsa corvette cr-v "
+    "escalade explorer fiesta golf impala malibu mini-cooper mustang passat polo prius qashqai rav4 tahoe wrangler",
+    "van": "sprinter transit vito vivaro",
+    "pickup": "f-150 f150 hilux silverado tacoma tundra",
+}
+
+_GO = "go goes going went drive drives driving drove move moves moving moved head heads heading headed run runs "
+_GO += "running travel travels traveling travelling traveled travelled come comes coming came"
+_PICTURE = _each("the", "picture image frame screen")
+_CAMERA = "the-camera camera the-viewer us me"
+_PLACES = "lane side shoulder curb kerb edge"
+
+_MEANINGS: dict[Role, dict[str, str]] = {
+    "colour": _COLOURS,
+    "noun": {types: _plurals(nouns) for types, nouns in _TYPES.items()},
+    "model": _MODELS,
+    "make": {
+        "": "acura alfa-romeo aston-martin audi bentley bmw buick cadillac chevrolet chevy chrysler citroen dacia daf "
+        "dodge ferrari fiat ford gmc honda hummer hyundai infiniti isuzu iveco jaguar kia lamborghini land-rover lexus "
+        "lincoln mazda mercedes mercedes-benz mitsubishi nissan opel peugeot porsche range-rover renault rolls-royce "
+        "scania skoda subaru suzuki tesla toyota vauxhall volkswagen volvo vw"
+    },
+    "word": {"": _plurals("bike-rack bicycle-rack cycle-rack truck-bed light-bar roof-light tail-light side-door")},
+    "article": {
+        "": "a an the any some all this one its their",
+        "other": "another other others two three four several many multiple few a-couple-of lots-of a-lot-of "
+        + _each("line lines row rows queue group groups bunch", "of"),
+    },
+    "go": {
+        "": f"{_GO} keep keeps keeping kept continue continues continuing continued proceed proceeds proceeding "
+        "cross crosses crossing crossed enter enters entering entered approach approaches approaching leave leaves "
+        "leaving exit exits exiting rolls rolling cruises cruising pull pulls joins slows slowing slowed slow-down "
+        "accelerates accelerating speeds-up speeding-up brakes braking pulling-up pulling-out pulling-into "
+        "forward forwards onward park ascending descending climbs climbing",
+        "make": "make makes making made take takes taking took hangs completes completing",
+    },
+    "turn": {"": "turn turns turning turned"},
+    "side": {side: f"{side} {side}-hand {side}hand" for side in ("left", "right")},
+    "sideways": {
+        side: f"{side}ward {side}wards {_each('to toward towards', f'{side} the-{side} its-{side}')}"
+        for side in ("left", "right")
+    },
+    "drift": {
+        "": "switch switches switching switched change changes changing changed merge merges merging merged shifts "
+        "curve curves curving bend bends bending tilts veer veers veering swerves bears pulls-over"
+    },
+    "course": {
+        "straight": "straight straight-ahead straight-on straightforward straight-forward",
+        "u-turn": "u-turn u-turns uturn u-turning turns-around turning-around turn-around turns-round turning-round",
+    },
+    "halt": {
+        "stop": "stop stops stopped stopping halt halts halted halting pause pauses paused pausing standstill "
+        "not-moving not-move stationary standing stands",
+        "wait": "wait waits waited waiting idles idling queues queuing queueing queued",
+        "parked": "parked parks parking",
+    },
+    "direction": {
+        "towards": f"oncoming head-on {_each('to toward towards approaching approaches facing', _CAMERA)}",
+        "away": f"receding into-the-distance {_each('away-from', _CAMERA)} {_each(_GO, 'away')}",
+        "right": f"{_each('left from-left from-the-left', 'to-right to-the-right')} from-the-left",
+        "left": f"{_each('right from-right from-the-right', 'to-left to-the-left')} from-the-right",
+        "up": f"upward upwards bottom-to-top bottom-to-the-top towards-the-top {_each('up', _PICTURE)}",
+        "down": f"downward downwards top-to-bottom top-to-the-bottom towards-the-bottom {_each('down', _PICTURE)}",
+    },
+    "speed": {
+        "fast": "fast faster quick quickly rapidly speeding speeds speedily high-speed at-speed",
+        "slow": "slow slower slowly crawling crawls creeping creeps low-speed",
+    },
+    # Where Y is in "X relation Y".
+    "relation": {
+        "ahead": "behind after follow follows following followed trails trailing trailed tailgates tailgating "
+        "tailgated tailing tailed chases chasing chased in-back-of at-the-back-of",
+        "behind": "before in-front in-front-of infront infront-of in-the-front-of ahead ahead-of leads leading led "
+        "precedes preceding preceded following-by follow-by follows-by followed-behind-by followed-with",
+        "near": "near nearby next-to beside besides alongside along-side aside between among close-to adjacent-to "
+        "past pass passes passing passed overtake overtakes overtaking overtaken overtook "
+        + _each("to-the on-the", "left right", "of"),
+    },
+    "alone": {"": "alone by-itself on-its-own no-traffic no-other-traffic without-traffic"},
+    "it": {"": "it him her them itself"},
+    "by": {"": "by"},
+    "with": {"": "with has having have"},
+    "load": {"": "towing tows carrying carries hauling hauls pulling loaded-with"},
+    "not": {
+        "": "not non never neither except excluding other-than anything-but but-not "
+        "doesnt dont didnt isnt wasnt arent hasnt"
+    },
+    "without": {"": "without no w-/-o lacking"},
+    "or": {"": "or nor /"},
+    "and": {"": "and , & but"},
+    "then": {"": "then than afterward afterwards finally later until . ; ! ?"},
+    "while": {"": "while whilst as when where because"},
+    "that": {"": "that which who"},
+    "is": {"": "is are was were painted"},
+    "preposition": {"": "at in on into onto to from for of down up along through thru across over under around off "
+                    "toward towards out"},
+    "scene": {
+        "": _plurals(
+            "street road roadway highway motorway freeway avenue thoroughfare carriageway intersection junction "
+            "crossroad roundabout corner lane side roadside curb kerb sidewalk pavement crosswalk hill slope bridge "
+            "ramp line queue signal sign stoplight stop-sign stop-light stop-line traffic-light red-light green-light "
+            "yellow-light amber-light bus-stop bus-lane bike-lane cycle-lane car-park parking-lot parking-space "
+            "pedestrian person house building store tree camera direction way area city fork island driveway "
+            "turn-signal turn-lane turning-lane cross-street cross-road neighbourhood neighborhood the-track driver "
+            "way-stop s-curve u-curve the-curve a-curve the-bend a-bend pedestrian-crossing zebra-crossing"
+        )
+        + " traffic people middle end congestion at-the-front straight-road straight-street straight-lane "
+        + f"{_each('at for', 'a the', 'light lights')} {_each('turns turned', 'green red')} "
+        + _each("left right left-hand right-hand left-turn right-turn left-turning right-turning", _plurals(_PLACES))
+        + f" {_each('left-turn right-turn', 'signal')} {_each('on-the on-its in-the at-the', 'left right')}"
+        + " right-of-way fast-lane slow-lane turning-on-its turns-on-its"
+    },
+    "filler": {
+        "": "find show me search look-for looking-for please photo picture image video i want saw seen see there here "
+        "colour color coloured colored does do did be being been also just very slightly slight closely directly "
+        "immediately briefly first again still so too either both sharp sharply hard completely complete at-all "
+        "a-while a-moment a-long-time busy curvy curved winding bendy main residential empty narrow urban suburban "
+        "opposite same next far leftmost rightmost left-most right-most two-lane one-lane two-way one-way speed "
+        "begins starts prepares about gets anything something you like relatively extremely safe"
+    },
+}  # fmt: skip
+
+PHRASES: dict[str, tuple[Role, str]] = {
+    phrase: (role, meaning)
+    for role, meanings in _MEANINGS.items()
+    for meaning, phrases in meanings.items()
+    for phrase in phrases.split()
+} | {name: ("noun", types) for types, names in _KINDS.values() for name in _plurals(names).split()}
+SCENE_WORDS = frozenset(
+    "large small big little wide long short heavy light high low dense steep flat front other single two three four "
+    "multi shaped shape commercial local public open clear crowded quiet".split()
+)
+"""These say nothing of the vehicle where they stand before a word of the scene."""
+KINDS = {name: kind for kind, (_, names) in _KINDS.items() for name in _plurals(names).split()}

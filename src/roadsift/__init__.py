@@ -9,12 +9,20 @@ from roadsift.progress import Progress
 if TYPE_CHECKING:
     from roadsift.library import Library
     from roadsift.search.ranking import Hit
+    from roadsift.tracks.motion import Motion
+    from roadsift.tracks.scene import describe_motion
     from roadsift.tracks.track import Track
 
-__all__ = ["Hit", "Library", "Progress", "RoadsiftError", "Track", "UsageError"]
+__all__ = ["Hit", "Library", "Motion", "Progress", "RoadsiftError", "Track", "UsageError", "describe_motion"]
 
 # Imported on first use, so that `roadsift --help` does not wait for the store.
-_HOMES = {"Library": "library", "Hit": "search.ranking", "Track": "tracks.track"}
+_HOMES = {
+    "Library": "library",
+    "Hit": "search.ranking",
+    "Track": "tracks.track",
+    "Motion": "tracks.motion",
+    "describe_motion": "tracks.scene",
+}
 
 
 def __getattr__(name: str) -> Any:

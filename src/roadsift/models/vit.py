@@ -42,6 +42,11 @@ class Encoder(nn.Module):
         """Normalised pictures (batch, 3, size, size) to the final tokens (batch, prefix + grid², width)."""
         return self.norm(self.blocks(self.embed(pictures)))
 
+    def summary(self, pictures: Tensor) -> Tensor:
+        """The class token and the mean patch, joined: what a frozen encoder is judged by."""
+        tokens = self(pictures)
+        return torch.cat([tokens[:, 0], tokens[:, self.prefix :].mean(1)], 1)
+
     def embed(self, pictures: Tensor, kept: Tensor | None = None) -> Tensor:
         """What the first block takes. `kept` (batch, count) leaves only those patches, in that order."""
         patches = self.patch_embed(pictures).flatten(2).transpose(1, 2) + self.pos_embed

@@ -55,7 +55,7 @@ def fit(stage: Stage, recipe: Recipe, out: Path, machine: Machine) -> None:
     per_step = schedule.accumulate * machine.processes
     steps = math.ceil(schedule.epochs * stage.batches_per_epoch / per_step)
     steps = min(steps, schedule.most_steps or steps)
-    objective = stage.objective.to(machine.device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
+    machine.place(objective := stage.objective.train())
     optimiser = make_optimiser(objective, schedule, stage.rate)
     scaler = torch.amp.GradScaler(machine.device.type, enabled=machine.dtype == torch.float16)
     checkpoint = Checkpoint(out / f"checkpoints/{stage.name}.safetensors", objective, optimiser, scaler)

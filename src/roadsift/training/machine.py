@@ -18,6 +18,8 @@ from roadsift.progress import Progress
 
 Result = TypeVar("Result")
 
+_LARGEST_UNFUSED_GRID = 24
+
 
 class Machine:
     """One process, or under torchrun one of several. Only the first reports progress and writes files."""
@@ -49,6 +51,15 @@ class Machine:
     def runner(self) -> str:
         """Where the library's own models run during training."""
         return "cuda" if self.device.type == "cuda" else "torch"
+
+    def place(self, module: torch.nn.Module) -> None:
+        """Put a network on the device, in the form that runs fastest there."""
+        module.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        # In bfloat16 on a CPU, plain products beat fused attention threefold, but their memory grows with tokens².
+        short = all(getattr(layer, "grid", 0) <= _LARGEST_UNFUSED_GRID for layer in module.modules())
+        for layer in module.modules():
+            if hasattr(layer, "fused_attn") and short and (self.device.type, self.dtype) == ("cpu", torch.bfloat16):
+                layer.fused_attn = False  # type: ignore[assignment]
 
     def autocast(self) -> AbstractContextManager:
         return torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32)

@@ -81,20 +81,25 @@ def outputs(
     picture: Callable[[int], np.ndarray],
     count: int,
     machine: Machine,
-    run: Callable[[torch.Tensor], tuple[torch.Tensor, ...]] | None = None,
+    run: Callable[..., tuple[torch.Tensor, ...]] | None = None,
+    *columns: np.ndarray,
 ) -> list[np.ndarray]:
-    """Each output of a network, or of `run`, for `count` pictures in order."""
-    network.to(machine.device).eval()
+    """Each output of a network, or of `run`, for `count` pictures in order. It also gets their rows of `columns`."""
+    machine.place(network.eval())
     side = network.preprocessing.size
 
     def work(numbers: list[int]) -> list[np.ndarray]:
         pixels = np.stack([*readers.map(lambda number: resized(picture(number), side, side), numbers)])
-        with torch.inference_mode(), machine.autocast():
-            results = (run or network)(torch.from_numpy(pixels).to(machine.device))
-        return [result.float().cpu().numpy() for result in results]
+        return run_batch(run or network, machine, pixels, *(column[numbers] for column in columns))
 
     with ThreadPoolExecutor() as readers:
         return in_shares("Running the model", count, work, machine)
+
+
+def run_batch(run: Callable[..., tuple[torch.Tensor, ...]], machine: Machine, *inputs: np.ndarray) -> list[np.ndarray]:
+    with torch.inference_mode(), machine.autocast():
+        results = run(*(torch.from_numpy(one).to(machine.device) for one in inputs))
+    return [result.float().cpu().numpy() for result in results]
 
 
 def in_shares(

@@ -65,7 +65,7 @@ def kept(path: Path, compute: Callable[[], np.ndarray], machine: Machine) -> np.
                 np.save(unfinished, values)
 
         machine.once(save)
-    return machine.once(lambda: np.load(path))
+    return np.load(path, mmap_mode="r")
 
 
 def start_from(init: Path | None, network: TrainedNetwork) -> str | None:

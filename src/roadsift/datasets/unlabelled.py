@@ -1,0 +1,42 @@
+"""All the pictures under a folder, with those that some data set tests on kept apart."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+
+from roadsift.datasets.images import Files, pack_paths
+from roadsift.datasets.labels import data_folder, read_lines
+from roadsift.datasets.lists import LISTS
+from roadsift.errors import UsageError
+from roadsift.footage.files import find_media
+
+_TEST_FOLDER = re.compile(r"(image_|cars_)?(test(ing)?|query|gallery|val(id|idation)?)(_?set|20\d\d)?", re.IGNORECASE)
+
+
+def read_unlabelled(root: Path) -> tuple[Files, Files]:
+    """The pictures to train on, and those in a test folder or on a test list."""
+    root = data_folder(root)
+    splits = [found for depth in range(3) for found in root.glob("*/" * depth + LISTS) if found.is_dir()]
+    # CompCars keeps close-ups of lamps and dashboards under `part`.
+    files, _ = find_media([root], skip=[split.parent / "part" for split in splits])
+    paths = [file.path for file in files if file.kind == "picture"]
+    if not paths:
+        raise UsageError(f"There is no picture in {root}. For video, run `index` and then `export dataset`.")
+    listed, depth = {name for split in splits for name in _on_test_lists(split)}, len(root.parts)
+    tested = np.array(
+        [
+            any(map(_TEST_FOLDER.fullmatch, path.parts[depth:-1])) or str(path).rpartition(".")[0] in listed
+            for path in paths
+        ]
+    )
+    everything = Files(pack_paths(paths))
+    return everything[~tested], everything[tested]
+
+
+def _on_test_lists(split: Path) -> list[str]:
+    """VERI-Wild, VehicleID and CompCars all start each line with a path. These come without its extension."""
+    folder = split.with_name("images" if split.with_name("images").is_dir() else "image")
+    lists = [*split.glob("test*.txt"), *split.glob("classification/test.txt")]
+    names = (fields[0].replace("\\", "/") for file in lists for _, fields in read_lines(file))
+    return [str(folder / re.sub(r"\.\w+$", "", name)) for name in names]

@@ -1,0 +1,121 @@
+"""Pre-train an encoder on pictures without labels."""
+
+import math
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from roadsift.datasets.images import Files
+from roadsift.datasets.labels import data_folder
+from roadsift.datasets.unlabelled import read_unlabelled
+from roadsift.errors import UsageError
+from roadsift.footage.files import fingerprint
+from roadsift.models.contours import Bdcn
+from roadsift.models.mae import MaskedAutoencoder
+from roadsift.models.starts import Start, find_start
+from roadsift.progress import Progress
+from roadsift.training import runs
+from roadsift.training.frozen import FrozenModel
+from roadsift.training.loop import Stage, fit, seed_randomness
+from roadsift.training.machine import Machine
+from roadsift.training.pictures import Pictures
+from roadsift.training.pretraining import stored
+from roadsift.training.pretraining.crops import Crops
+from roadsift.training.pretraining.objective import PretrainObjective
+from roadsift.training.pretraining.recipes import RECIPES, PretrainRecipe
+from roadsift.training.pretraining.semantics import SemanticPrior, text_bank
+from roadsift.training.recipes import load_recipe
+
+
+def train(
+    data: Sequence[Path],
+    out: Path,
+    recipe: PretrainRecipe | str | Path = "cpu",
+    *,
+    init: str | Path | None = None,
+    cache: Path | None = None,
+    device: str = "auto",
+    progress: Progress | None = None,
+) -> dict[str, object]:
+    """Write a model folder whose encoder the other tasks take as `init`. A rerun carries on where it stopped.
+
+    Runs that are given one `cache` folder share the teacher's stored outputs.
+    """
+    recipe, out, roots = load_recipe(recipe, RECIPES), Path(out), [data_folder(Path(root)) for root in data]
+    machine, cache = Machine(device, recipe.precision, progress), cache or out / "checkpoints"
+    parts = max(math.ceil(recipe.batch / machine.processes / recipe.at_once), recipe.schedule.accumulate)
+    at_once = max(recipe.batch // machine.processes // parts, 1)
+    sets = [machine.once(lambda root=root: _training_part(root, machine.progress)) for root in roots]  # type: ignore[misc]
+    files = Files(np.concatenate([one.paths for one in sets]))
+    _check_size(len(files), at_once)
+    start = find_start(init or recipe.encoder, machine.progress)
+    teacher = FrozenModel(recipe.semantics.teacher, machine) if recipe.weights.semantic else None
+    sentences = text_bank(recipe.semantics.texts) if teacher else []
+    taught_by = teacher and runs.digest([np.array([teacher.model.revision, *sentences])])
+    contours = Path(recipe.structure.contours).expanduser()
+    given = recipe.weights.structural and recipe.structure.contours.lower() != "gradient"
+    if given and not contours.exists():
+        raise UsageError(f"contours must be 'gradient', a folder of maps or a file of BDCN's weights, not {contours}.")
+    facts = [part for one, root in zip(sets, roots, strict=True) for part in runs.summary_of(one, root)]
+    origin = runs.begin(out, "pretrain", recipe, facts, machine, init=start.revision, teacher=taught_by)
+
+    everything = Pictures(files.paths)
+    usable = runs.kept(
+        cache / f"readable-{origin['data']}.npy",
+        lambda: machine.once(lambda: everything.readable(machine.progress)),
+        machine,
+    )
+    _check_size(len(usable), at_once)
+    seed_randomness(recipe.seed)
+    network = build(start, recipe)
+    crops = Crops(Pictures(files.paths[usable]), recipe, network.preprocessing.size, at_once)
+    if given and contours.is_dir():
+        crops.maps = maps = stored.given_maps(contours, files[usable], roots)
+        machine.once(lambda: maps.check(machine.progress))
+    elif given:
+        folder = cache / f"contours-{origin['data']}-{fingerprint(contours)[:16]}"
+        crops.maps = stored.bdcn_maps(Bdcn.load(contours), crops.pictures, folder, machine)
+    semantic = None
+    if teacher:
+        bank = runs.kept(cache / f"texts-{taught_by}.npy", lambda: teacher.sentences(sentences), machine)
+        seed_randomness(recipe.seed, 1)
+        width = network.decoder_embed.out_features
+        semantic = SemanticPrior(network.patches, width, torch.tensor(bank), teacher.scale, recipe.semantics)
+        epochs = min(recipe.schedule.epochs, (recipe.schedule.most_steps or math.inf) * recipe.batch / len(usable))
+        if 0 < recipe.crops < epochs:
+            name = f"taught-{origin['data']}-{teacher.model.revision[:16]}-{recipe.crops}-{recipe.least_area}"
+            crops.taught = stored.teacher_outputs(crops, teacher, cache / name, machine)
+            teacher = None
+        else:
+            crops.teacher_side = teacher.side
+    seed_randomness(recipe.seed, 2)
+    objective = PretrainObjective(network, recipe, semantic, teacher.pictures if teacher else None)
+    if recipe.compile and machine.device.type == "cuda" and shutil.which("gcc"):
+        objective.compile_parts()
+    schedule = recipe.schedule.but(accumulate=parts)
+    stage = Stage("pretrain", objective, crops.batch, len(usable) // at_once, schedule, after_step=objective.after_step)
+    fit(stage, recipe, out, machine)
+    machine.once(lambda: network.save(out, origin))
+    return {"model": str(out), "images": len(usable), "skipped": len(files) - len(usable)}
+
+
+def build(start: Start, recipe: PretrainRecipe) -> MaskedAutoencoder:
+    decoder = recipe.decoder.width, recipe.decoder.depth, recipe.decoder.heads
+    return MaskedAutoencoder.starting_from(
+        start, recipe.size, decoder, recipe.mask_ratio, recipe.positions == "learned"
+    )
+
+
+def _training_part(root: Path, progress: Progress) -> Files:
+    files, tested = read_unlabelled(root)
+    if len(tested):
+        progress.note(f"{len(tested):,} pictures in {root} are for testing, and are left out.")
+    return files
+
+
+def _check_size(count: int, at_once: int) -> None:
+    if count < at_once:
+        raise UsageError(f"There are {count} pictures to train on, and a batch takes {at_once}. Lower `batch`.")

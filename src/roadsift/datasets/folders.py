@@ -23,7 +23,7 @@ def read_folders(root: Path) -> ReidData:
         folders["gallery"] = folders.pop("test")
     notes: list[str] = []
     with Problems() as problems:
-        found = {part: _pictures(folder, notes, problems) for part, folder in folders.items()}
+        found = {part: pictures_by_folder(folder, "vehicle", notes, problems) for part, folder in folders.items()}
     # Numbered together, so that one name is one identity in every part.
     rows = [(part, *picture) for part, pictures in found.items() for picture in pictures]
     everything = Images.of(
@@ -43,8 +43,8 @@ def read_folders(root: Path) -> ReidData:
     return data.tested_within(test) if test else data
 
 
-def _pictures(folder: Path, notes: list[str], problems: Problems) -> list[tuple[Path, str]]:
-    """Each picture under a folder, with the name of its identity's folder."""
+def pictures_by_folder(folder: Path, each: str, notes: list[str], problems: Problems) -> list[tuple[Path, str]]:
+    """Each picture under a folder, with the name of the folder there that holds it, which stands for one `each`."""
     files, unreadable = find_media([folder])
     for path, reason in unreadable:
         problems.add(path, None, f"{reason}.")
@@ -52,9 +52,9 @@ def _pictures(folder: Path, notes: list[str], problems: Problems) -> list[tuple[
     paths = [file.path for file in files if file.kind == "picture"]
     pictures = [(path, path.parts[depth]) for path in paths if len(path.parts) > depth + 1]
     if not pictures:
-        problems.add(folder, None, "expected a folder for each vehicle here, with its pictures inside.")
+        problems.add(folder, None, f"expected a folder for each {each} here, with its pictures inside.")
     elif loose := len(paths) - len(pictures):
-        notes.append(f"{loose:,} pictures in {folder} are in no vehicle's folder, and are left out.")
+        notes.append(f"{loose:,} pictures in {folder} are in no {each}'s folder, and are left out.")
     return pictures
 
 

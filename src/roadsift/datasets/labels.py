@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Self
 
@@ -46,7 +46,7 @@ class PictureFolder:
         """The pictures directly inside, sorted."""
         return sorted(set(self._listing("").values()))
 
-    def find(self, name: str, file: Path, line: int) -> str:
+    def find(self, name: str, file: Path, line: int | None) -> str:
         """The path for a name with or without its extension. If there is none, that is a problem, and it is empty."""
         folder, _, base = name.replace("\\", "/").rpartition("/")
         listing = self._listing(folder)
@@ -84,6 +84,23 @@ def data_folder(path: Path) -> Path:
     if not folder.is_dir():
         raise UsageError(f"{path} is not a folder. Give the folder that holds the data set, unpacked.")
     return folder
+
+
+def locate(root: Path, is_known: Callable[[Path], object]) -> Path:
+    """The folder of a known layout, which unpacking may have left inside `root`."""
+    if is_known(root):
+        return root
+    # Archives made on a Mac hold a second, empty tree, and only root may list lost+found.
+    inside = [Path(entry) for entry in visible(root) if entry.is_dir() and entry.name not in ("__MACOSX", "lost+found")]
+    known = [folder for folder in inside if is_known(folder)]
+    if len(known) > 1:
+        raise UsageError(f"{root} holds several data sets. Give one: {', '.join(path.name for path in known[:10])}.")
+    if known:
+        return known[0]
+    # One folder is no set of identities or classes, though it may hold one.
+    if len(inside) == 1 and any(entry.is_dir() for entry in visible(inside[0])):
+        return locate(inside[0], is_known)
+    return root
 
 
 def read_text(file: Path) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from roadsift.datasets import folders, lists, tracks, veri
-from roadsift.datasets.labels import data_folder, visible
+from roadsift.datasets.labels import data_folder, locate, visible
 from roadsift.datasets.protocols import ReidData, Trial
 from roadsift.errors import UsageError
 
@@ -16,7 +16,7 @@ def read_reid(root: Path, subset: int | None = None) -> ReidData:
 
     `subset` picks among the test sets of VERI-Wild and VehicleID, by their number of identities.
     """
-    root = _locate(data_folder(root))
+    root = locate(data_folder(root), _reader)
     if (root / lists.LISTS).is_dir():
         data = _read_listed(root, subset)
     elif subset is not None:
@@ -30,7 +30,7 @@ def read_reid(root: Path, subset: int | None = None) -> ReidData:
 
 def has_layout(root: Path) -> bool:
     """Whether a folder has the telltale names of a data set. Plain folders of pictures have none."""
-    return _reader(_locate(data_folder(root))) is not None
+    return _reader(locate(data_folder(root), _reader)) is not None
 
 
 def _read_listed(root: Path, subset: int | None = None) -> ReidData:
@@ -53,17 +53,3 @@ def _reader(folder: Path) -> Callable[[Path], ReidData] | None:
     if "sys_image_train" in names:
         return veri.read_vehiclex
     return folders.read_folders if any(name.lower() in folders.PARTS for name in names) else None
-
-
-def _locate(root: Path) -> Path:
-    if _reader(root):
-        return root
-    # Archives made on a Mac hold a second, empty tree, and only root may list lost+found.
-    inside = [Path(entry) for entry in visible(root) if entry.is_dir() and entry.name not in ("__MACOSX", "lost+found")]
-    known = [folder for folder in inside if _reader(folder)]
-    if len(known) > 1:
-        raise UsageError(f"{root} holds several data sets. Give one: {', '.join(path.name for path in known[:10])}.")
-    if known:
-        return known[0]
-    # One folder is no set of identities, though it may hold one.
-    return _locate(inside[0]) if len(inside) == 1 and any(entry.is_dir() for entry in visible(inside[0])) else root

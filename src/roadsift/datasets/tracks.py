@@ -1,7 +1,6 @@
 """A library's tracks as training data: tracks.csv beside images/TRACK/N.jpg."""
 
 import csv
-import io
 import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -12,15 +11,15 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from roadsift.datasets.images import UNKNOWN, Images, numbered
-from roadsift.datasets.labels import PictureFolder, Problems, read_text, visible
+from roadsift.datasets.labels import PictureFolder, Problems, visible
 from roadsift.datasets.protocols import ReidData
+from roadsift.datasets.tables import read_table
 from roadsift.errors import UsageError
 from roadsift.files import as_text
 
 TABLE = "tracks.csv"
 _IMAGES = "images"
-_NEEDED = ["file", "track", "camera", "source", "start", "end"]
-_HEADER = re.compile(r'^[ "]*(?:[^\n]*?[,;\t][ "]*)??track[ "]*([,;\t])', re.IGNORECASE | re.MULTILINE)
+NEEDED = ["file", "track", "camera", "source", "start", "end"]
 
 
 @dataclass(frozen=True)
@@ -47,7 +46,7 @@ def write_tracks(rows: Iterable[TrackRow], out: Path) -> int:
         (unfinished / _IMAGES).mkdir()
         with (unfinished / TABLE).open("w", encoding="utf-8-sig", errors="backslashreplace", newline="") as file:
             table = csv.writer(file)
-            table.writerow([*_NEEDED, "colour", "type"])
+            table.writerow([*NEEDED, "colour", "type"])
             for row in rows:
                 table.writerows(_write_track(row, unfinished))
                 count += bool(row.jpegs)
@@ -63,7 +62,8 @@ def read_tracks(root: Path) -> ReidData:
     track_of: dict[str, str] = {}
     with Problems() as problems:
         folder = PictureFolder(root, problems)
-        for line, (name, track, camera, source, *times) in _read_table(file):
+        for line, cells in read_table(file, ["track"], NEEDED).rows:
+            name, track, camera, source, *times = (cells[column] for column in NEEDED)
             start, end = map(_seconds, times)
             facts = camera, source, start, end
             if not track:
@@ -98,24 +98,6 @@ def _write_track(row: TrackRow, root: Path) -> Iterator[list[str]]:
         name = f"{_IMAGES}/{row.id}/{number}.jpg"
         (root / name).write_bytes(jpeg)
         yield [name, row.id, camera, source, f"{row.start:.3f}", f"{row.end:.3f}", colour, kind]
-
-
-def _read_table(file: Path) -> Iterator[tuple[int, list[str]]]:
-    """The line and the needed cells of each row. The header shows where the table starts, and what divides it."""
-    text = read_text(file)
-    header = _HEADER.search(text)
-    above = text.count("\n", 0, header.start()) if header else 0
-    table = csv.reader(io.StringIO(text[header.start() :] if header else text), delimiter=header[1] if header else ",")
-    try:
-        names = [name.strip().lower() for name in next(table, [])]
-        if missing := [name for name in _NEEDED if name not in names]:
-            raise UsageError(f"{file}, line {above + 1}: the header lacks these columns: {', '.join(missing)}.")
-        for cells in table:
-            if any(cell.strip() for cell in cells):
-                row = dict(zip(names, cells, strict=False))
-                yield above + table.line_num, [row.get(name, "").strip() for name in _NEEDED]
-    except csv.Error as error:
-        raise UsageError(f"{file}, line {above + table.line_num}: {error}. Look for an unclosed quote.") from error
 
 
 def _seconds(text: str) -> float:

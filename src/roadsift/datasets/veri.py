@@ -84,7 +84,7 @@ def _labels_in_xml(file: Path, paths: list[str], folder: PictureFolder, needs_id
     if not file.exists() and not (needs_ids and paths):
         return dict.fromkeys(paths, (UNKNOWN, UNKNOWN))
     labels = {}
-    for line, item in _xml_items(file):
+    for line, item in xml_items(file):
         identity, camera = item.get("vehicleid", ""), item.get("cameraid", "").lstrip("cC")
         if (needs_ids and not identity) or not all(is_label(text) for text in (identity, camera) if text):
             problems.add(file, line, 'expected labels like vehicleID="0001" cameraID="c001".')
@@ -96,7 +96,7 @@ def _labels_in_xml(file: Path, paths: list[str], folder: PictureFolder, needs_id
     return labels
 
 
-def _xml_items(file: Path) -> list[tuple[int, dict[str, str]]]:
+def xml_items(file: Path) -> list[tuple[int, dict[str, str]]]:
     """The line and the attributes, named in lower case, of each Item. ElementTree would forget the lines."""
     items = []
     parser = expat.ParserCreate()

@@ -1,0 +1,133 @@
+"""Pictures of one class each: Stanford Cars, CompCars, or a folder per class."""
+
+import re
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy.io import loadmat
+from scipy.io.matlab import MatReadError
+
+from roadsift.datasets.folders import pictures_by_folder
+from roadsift.datasets.images import pack_paths
+from roadsift.datasets.labelled import PARTS, Labelled, LabelledData, divided
+from roadsift.datasets.labels import PictureFolder, Problems, data_folder, locate, read_lines, visible
+from roadsift.errors import UsageError
+
+_COMPCARS_LISTS = "train_test_split/classification"
+_COMPCARS_PATH = re.compile(r"(\d{1,9})[/\\](\d{1,9})[/\\].+")
+
+Row = tuple[str | Path, str, int]
+"""A picture's path, part and class."""
+
+
+def read_classes(root: Path) -> LabelledData:
+    """Read the data set in `root`, or in the one folder inside it that holds one."""
+    root = locate(data_folder(root), _reader)
+    return (_reader(root) or _read_folders)(root)
+
+
+def has_class_layout(root: Path) -> bool:
+    """Whether a folder has the telltale names of a data set. Plain folders of pictures have none."""
+    return _reader(locate(data_folder(root), _reader)) is not None
+
+
+def _reader(folder: Path) -> Callable[[Path], LabelledData] | None:
+    if (folder / "cars_train").is_dir():
+        return _read_stanford
+    if (folder / _COMPCARS_LISTS).is_dir():
+        return _read_compcars
+    return _read_folders if _part_folders(folder) else None
+
+
+def _gathered(root: Path, names: list[str], rows: list[Row], notes: list[str]) -> LabelledData:
+    if not rows:
+        raise UsageError(f"{root} lists no images.")
+    paths, parts, labels = zip(*rows, strict=True)
+    return divided(root, names, Labelled(pack_paths(paths), np.array(labels, np.int64)), parts, notes)
+
+
+def _part_folders(root: Path) -> list[tuple[str, Path]]:
+    """A folder named train that holds only pictures is a class of vehicle."""
+    named = [(PARTS[entry.name.lower()], Path(entry)) for entry in visible(root) if entry.name.lower() in PARTS]
+    return [(part, folder) for part, folder in named if any(entry.is_dir() for entry in visible(folder))]
+
+
+def _read_folders(root: Path) -> LabelledData:
+    notes: list[str] = []
+    with Problems() as problems:
+        found = [
+            (path, part, name)
+            for part, folder in _part_folders(root) or [("train", root)]
+            for path, name in pictures_by_folder(folder, "class", notes, problems)
+        ]
+    spelt = {name.casefold(): name for _, _, name in sorted(found, key=lambda row: row[1] == "train")}
+    places = {key: place for place, key in enumerate(sorted(spelt))}
+    rows: list[Row] = [(path, part, places[name.casefold()]) for path, part, name in found]
+    return _gathered(root, [spelt[key] for key in places], rows, notes)
+
+
+def _read_stanford(root: Path) -> LabelledData:
+    def file_named(name: str) -> Path:
+        return root / name if (root / name).exists() else root / "devkit" / name
+
+    names = [str(name) for name in _variable(file_named("cars_meta.mat"), "class_names")]
+    files = {"train": file_named("cars_train_annos.mat"), "test": file_named("cars_test_annos_withlabels.mat")}
+    notes = []
+    if not (files["test"].exists() and (root / "cars_test").is_dir()):
+        notes.append(f"Stanford Cars' test part needs both cars_test and {files.pop('test').name}.")
+    rows: list[Row] = []
+    with Problems() as problems:
+        for part, file in files.items():
+            folder = PictureFolder(root / f"cars_{part}", problems)
+            for item in _variable(file, "annotations"):
+                if isinstance(item, dict) and item.get("class") in range(1, len(names) + 1):
+                    rows.append((folder.find(str(item.get("fname")), file, None), part, int(item["class"]) - 1))
+                else:
+                    problems.add(file, None, f"expected an fname and a class from 1 to {len(names)}, not {item}.")
+    return _gathered(root, names, rows, notes)
+
+
+def _read_compcars(root: Path) -> LabelledData:
+    found = []
+    with Problems() as problems:
+        folder = PictureFolder(root / "image", problems)
+        for part in ("train", "test"):
+            file = root / _COMPCARS_LISTS / f"{part}.txt"
+            for line, fields in read_lines(file) if file.exists() else ():
+                if match := _COMPCARS_PATH.fullmatch(name := " ".join(fields)):
+                    found.append((folder.find(name, file, line), part, (int(match[1]), int(match[2]))))
+                else:
+                    problems.add(file, line, f"expected MAKE/MODEL/YEAR/NAME.jpg, as in 78/1/2014/a.jpg, not '{name}'.")
+    places = {model: place for place, model in enumerate(sorted({model for _, _, model in found}))}
+    rows: list[Row] = [(path, part, places[model]) for path, part, model in found]
+    return _gathered(root, _compcars_names(root / "misc/make_model_name.mat", [*places]), rows, [])
+
+
+def _compcars_names(file: Path, models: list[tuple[int, int]]) -> list[str]:
+    """Make and model in words, with their numbers where words are missing or do not tell two models apart."""
+    tables = [_variable(file, name) if file.exists() else [] for name in ("make_names", "model_names")]
+    words = []
+    for numbers in models:
+        make, model = (
+            table[number - 1] if 0 < number <= len(table) and isinstance(table[number - 1], str) else ""
+            for table, number in zip(tables, numbers, strict=True)
+        )
+        words.append(f"{make} {model.removeprefix(make).strip()}".strip() if model else "")
+    counts = Counter(name.casefold() for name in words)
+    return [
+        name if name and counts[name.casefold()] == 1 else f"{name} {make}/{model}".strip()
+        for name, (make, model) in zip(words, models, strict=True)
+    ]
+
+
+def _variable(file: Path, name: str) -> list[Any]:
+    if not file.is_file():
+        raise UsageError(f"{file} is missing.")
+    try:
+        value = loadmat(file, simplify_cells=True)[name]
+    except (MatReadError, OSError, ValueError, LookupError, TypeError, NotImplementedError) as error:
+        raise UsageError(f"{file} is not a MATLAB file that holds {name}.") from error
+    return list(value) if isinstance(value, list) else np.atleast_1d(value).tolist()

@@ -5,49 +5,59 @@ from typing import Self
 
 import numpy as np
 
+from roadsift.tracks.boxes import centres
 from roadsift.tracks.ground import Ground
-from roadsift.tracks.trails import Trails, at_shares
+from roadsift.tracks.trails import Trails, at_shares, sides
 
 _STRETCHES = 10
+_FULL_LOCK = 60
+"""More degrees for each vehicle size driven than any steering gives. Only a slipping box bends faster."""
 
 
 @dataclass(frozen=True, eq=False)
 class Courses:
-    """Angles are in degrees, positive to the driver's left. Speeds are in vehicle sizes a second."""
+    """Angles are in degrees, positive to the driver's left. Lengths on the ground are in vehicle sizes."""
 
     angles: np.ndarray
     """From the heading of the first quarter to that of the last."""
-    steadiness: np.ndarray
-    """1 if all bends are to one side, and 0 if they cancel out."""
+    bends: np.ndarray
+    """The sum of all changes of heading, each weighted by how large, and so how well seen, the vehicle is there."""
+    bows: np.ndarray
+    """How far the path in the picture leaves the line between its ends, in multiples of a box's jitter."""
     bend_times: np.ndarray
-    """When it is farthest from the line between its ends."""
+    """When it is farthest from that line."""
+    reaches: np.ndarray
+    """As `Trails.reach`."""
     travels: np.ndarray
     speeds: np.ndarray
     """The median along the way, which a wait does not lower."""
-    lowest_speeds: np.ndarray
 
     @classmethod
     def of(cls, trails: Trails, ground: Ground) -> Self:
-        values = np.dstack([ground.places(trails.boxes), trails.times])
-        values = at_shares(values, ground.whole_shares(trails.boxes, 4 * _STRETCHES + 1))
-        places, times = values[..., :2], values[..., 2]
+        shares = ground.whole_shares(trails.boxes, 4 * _STRETCHES + 1)
+        values = at_shares(np.dstack([ground.places(trails.boxes), trails.times, trails.boxes]), shares)
+        places, times, boxes = values[..., :2], values[..., 2], values[..., 3:]
+        side = sides(boxes)
 
-        stretches = np.diff(places[:, ::4], axis=1)
-        speeds = np.linalg.norm(stretches, axis=-1) / np.diff(times[:, ::4]).clip(1e-3)
-        bends = angles_between(stretches[:, :-1], stretches[:, 1:])
-        offsets = places - places[:, :1]
-        apex = np.abs(_cross(offsets, offsets[:, -1:])).argmax(1)
+        stretches, offsets = np.diff(places[:, ::4], axis=1), places - places[:, :1]
+        lengths = np.linalg.norm(stretches, axis=-1)
+        possible = _FULL_LOCK * (lengths[:, :-1] + lengths[:, 1:]) / 2
+        bends = _angles(stretches[:, :-1], stretches[:, 1:]).clip(-possible, possible)
+        shifts = centres(boxes) - centres(boxes[:, :1])
+        chords = shifts[:, -1:]
+        bows = np.abs(_cross(shifts, chords)) / np.linalg.norm(chords, axis=-1).clip(1e-6) / (2 + 0.03 * side)
         return cls(
-            angles=angles_between(offsets[:, _STRETCHES], offsets[:, -1] - offsets[:, -1 - _STRETCHES]),
-            steadiness=np.abs(bends.sum(1)) / np.abs(bends).sum(1).clip(1e-6),
-            bend_times=times[np.arange(len(times)), apex],
+            angles=_angles(offsets[:, _STRETCHES], offsets[:, -1] - offsets[:, -1 - _STRETCHES]),
+            bends=(bends * side[:, 4:-1:4]).sum(1) / side.max(1),
+            bows=bows.max(1),
+            bend_times=times[np.arange(len(times)), np.abs(_cross(offsets, offsets[:, -1:])).argmax(1)],
+            reaches=trails.reach,
             travels=np.linalg.norm(offsets, axis=-1).max(1),
-            speeds=np.median(speeds, 1),
-            lowest_speeds=speeds.min(1),
+            speeds=np.median(lengths / np.diff(times[:, ::4]).clip(1e-3), 1),
         )
 
 
-def angles_between(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+def _angles(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return np.degrees(np.arctan2(_cross(a, b), (a * b).sum(-1)))
 
 

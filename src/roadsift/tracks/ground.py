@@ -11,8 +11,6 @@ from roadsift.tracks.trails import sides
 _USUAL_GROWTH = 0.35
 """A car's size over a camera's height: about 2.5 m over 7 m. It decides where the tracks do not."""
 _GROWTHS = np.geomspace(0.004, 3, 64)
-_OWN_SIZE = 0.3
-"""How far a box's own size, rather than its row, tells its distance. Roads slope and lenses bend."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +31,10 @@ class Ground:
         usual_row, usual_side = np.median(rows), np.median(side)
 
         def cost(growth: float) -> float:
-            errors = np.log(side / (usual_side + growth * (rows - usual_row)).clip(0.05 * usual_side))
+            expected = (usual_side + growth * (rows - usual_row)).clip(0.05 * usual_side)
+            # The steeper the view of a vehicle, the more its roof adds to its box.
+            steepness = np.sin(np.arctan(expected / growth / max(width, height)))
+            errors = np.log(side / expected / np.sqrt(1 + 2 * steepness))
             own = np.average(errors, 1, weights, keepdims=True)
             # One vehicle's size at two places tells more than the sizes of two vehicles do.
             within = (weights * np.log1p(((errors - own) / 0.1) ** 2)).sum()
@@ -54,29 +55,23 @@ class Ground:
     def places(self, boxes: np.ndarray) -> np.ndarray:
         """(tracks, points, 2): to the right of the camera and away from it. Best for the shape of one path."""
         x, y = np.moveaxis(centres(boxes), -1, 0)
-        side = sides(boxes)
-        by_row = np.maximum(self.growth * (y - self.horizon), 0.15 * side)
-        excess = np.log(side / by_row)
-        excess -= np.average(excess, 1, _whole(boxes, self.width, self.height), keepdims=True)
-        smooth = np.lib.stride_tricks.sliding_window_view(np.pad(excess, [(0, 0), (2, 2)], "edge"), 5, 1).mean(-1)
-        return self._unproject(x, by_row, by_row * np.exp(_OWN_SIZE * smooth))
+        return self._unproject(x, self.growth * (y - self.horizon), boxes)
 
     def footprints(self, boxes: np.ndarray) -> np.ndarray:
         """As `places`, from the bottom of each box alone, so that a bus and a car in one lane get the same places."""
         # The bottom lies about half a side below the centre.
-        by_row = np.maximum((boxes[..., 3] - self.horizon) / (1 / self.growth + 0.5), 0.15 * sides(boxes))
-        return self._unproject(centres(boxes)[..., 0], by_row, by_row)
+        usual = (boxes[..., 3] - self.horizon) / (1 / self.growth + 0.5)
+        return self._unproject(centres(boxes)[..., 0], usual, boxes)
 
-    def _unproject(self, x: np.ndarray, by_row: np.ndarray, side: np.ndarray) -> np.ndarray:
-        """Where a usual vehicle stands whose row gives it the side `by_row`, moved along the ray to have `side`."""
+    def _unproject(self, x: np.ndarray, usual: np.ndarray, boxes: np.ndarray) -> np.ndarray:
+        """`usual` is the side of a usual vehicle at each box's row. Near the horizon, the box's own side bounds it."""
         # Boxes do not tell the focal length. That of a usual lens is about the picture's longer side.
-        focal = max(self.width, self.height)
-        to_horizon = np.hypot(focal, self.height / 2 - self.horizon)
-        away = to_horizon / by_row + focal**2 / to_horizon * (1 / side - 1 / by_row)
-        return np.stack([(x - self.width / 2) / side, away], -1)
+        to_horizon = np.hypot(max(self.width, self.height), self.height / 2 - self.horizon)
+        rays = np.stack([x - self.width / 2, np.full_like(x, to_horizon)], -1)
+        return rays / np.maximum(usual, 0.15 * sides(boxes))[..., None]
 
 
 def _whole(boxes: np.ndarray, width: int, height: int) -> np.ndarray:
-    """Where the edge of the picture does not cut the box. One that is cut for most of its way has to do."""
+    """Where the edge of the picture does not cut the box. One that is cut nearly all the way has to do."""
     whole = edges_touched(boxes, width, height) == 0
-    return whole | (whole.mean(1, keepdims=True) < 0.4)
+    return whole | (whole.mean(1, keepdims=True) < 0.15)

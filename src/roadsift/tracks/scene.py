@@ -15,7 +15,7 @@ from roadsift.tracks.motion import COLUMNS, Motion
 from roadsift.tracks.neighbours import neighbours
 from roadsift.tracks.path import KeyFrames
 from roadsift.tracks.trails import Trails, at_shares, sides
-from roadsift.tracks.turns import judged, logistic, turn_probabilities
+from roadsift.tracks.turns import TurnRule, judged, logistic
 
 _SAMPLE = 1000
 _BATCH = 4096
@@ -72,7 +72,6 @@ class Scene:
         for trails in batches(paths):
             vectors.append(self._vectors(trails))
             moving.append(trails.reach >= _MOVED)
-            # By rows alone, so that every vehicle at one spot gets the same place.
             lane = np.dstack([self.ground.footprints(trails.boxes), trails.times])
             lanes.append(at_shares(lane, self.ground.whole_shares(trails.boxes, _LANE_POINTS)))
         if starts is None:
@@ -82,9 +81,9 @@ class Scene:
         return list(map(Motion.from_vector, np.concatenate(vectors), ahead, behind))
 
     def _vectors(self, trails: Trails) -> np.ndarray:
-        courses, reach = Courses.of(trails, self.ground), trails.reach
-        moved = reach >= _MOVED
-        left, right, straight = turn_probabilities(courses, reach).T
+        courses = Courses.of(trails, self.ground)
+        moved = courses.reaches >= _MOVED
+        left, right, straight = TurnRule().probabilities(courses).T
         stop = logistic(4 * np.log(trails.stays.clip(1e-3) / _STOP))
         ends = trails.boxes[:, [0, -1]]
         shift = np.diff(centres(ends), axis=1)[:, 0]
@@ -95,7 +94,7 @@ class Scene:
             "left": left,
             "right": right,
             "straight": straight,
-            "angle": courses.angles * judged(courses, reach),
+            "angle": courses.angles * judged(courses),
             "wait": trails.stays * (stop > 0.1),
             "stop": stop,
             "stop_first": logistic(2 * (courses.bend_times - trails.stayed_from)),

@@ -1,34 +1,37 @@
 """Tell a turn from a winding road, a change of lane or an unsteady box."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from roadsift.tracks.courses import Courses
 
-WEIGHTS = (-4.58, 1.31, -0.74, 2.05)
-"""For `evidence`, from scripts/fit_turns.py. Both sides share them, so they hold whichever side traffic drives on."""
 _LEAST_REACH = 0.75
 _LEAST_TRAVEL = 1.0
+_SOFTNESS = 0.3
 
 
-def judged(courses: Courses, reach: np.ndarray) -> np.ndarray:
+@dataclass(frozen=True)
+class TurnRule:
+    """Fitted by scripts/fit_turns.py. Both sides share it, so it holds whichever side the traffic drives on."""
+
+    least_bend: float = 8
+    """Degrees of `Courses.bends` that are as likely a turn as not."""
+    clear_bow: float = 6
+    """The `Courses.bows` at which half of a bend is believed."""
+
+    def probabilities(self, courses: Courses) -> np.ndarray:
+        """(n, 3), in the order of TURNS."""
+        # A line in the picture is a line on the ground, however much the perspective magnifies its wobble.
+        bends = courses.bends * courses.bows**2 / (courses.bows**2 + self.clear_bow**2)
+        turning = logistic(np.log(np.abs(bends).clip(1e-3) / self.least_bend) / _SOFTNESS)
+        chances = np.column_stack([turning * (bends > 0), turning * (bends < 0), 1 - turning])
+        return chances * judged(courses)[:, None]
+
+
+def judged(courses: Courses) -> np.ndarray:
     """Which tracks go far enough, in the picture and on the ground, to have a turn."""
-    return (reach >= _LEAST_REACH) & (courses.travels >= _LEAST_TRAVEL)
-
-
-def evidence(courses: Courses, reach: np.ndarray) -> np.ndarray:
-    """(n, 4). A turn is a wide bend, to one side only, by a vehicle that slows down."""
-    # The headings of a short track are mostly noise.
-    angles = np.abs(courses.angles) * reach**2 / (reach**2 + 1)
-    slowest = np.log(0.2 + courses.lowest_speeds).clip(-1.2, 1)
-    return np.column_stack([np.ones_like(angles), np.log(5 + angles.clip(max=60)), slowest, courses.steadiness])
-
-
-def turn_probabilities(courses: Courses, reach: np.ndarray, weights: tuple[float, ...] = WEIGHTS) -> np.ndarray:
-    """(n, 3), in the order of TURNS."""
-    turning = logistic(evidence(courses, reach) @ weights)
-    leftwards = logistic(courses.angles / 3)
-    chances = np.column_stack([turning * leftwards, turning * (1 - leftwards), 1 - turning])
-    return chances * judged(courses, reach)[:, None]
+    return (courses.reaches >= _LEAST_REACH) & (courses.travels >= _LEAST_TRAVEL)
 
 
 def logistic(values: np.ndarray) -> np.ndarray:

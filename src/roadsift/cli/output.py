@@ -29,6 +29,7 @@ def print_figures(figures: Mapping[str, object], as_json: bool) -> None:
         print_json(figures)
     elif is_first_process():
         for name, value in figures.items():
+            value = [f"{key} {one:.4f}" for key, one in value.items()] if isinstance(value, dict) else value
             text = ", ".join(value) or "none" if isinstance(value, list) else value
             print(f"{name:<15}{printable(f'{text:.4f}' if isinstance(text, float) else str(text))}")
 

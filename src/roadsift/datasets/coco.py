@@ -1,0 +1,169 @@
+"""Part labels in COCO's format: PartImageNet's cars, or any other."""
+
+import json
+import os
+import re
+import zlib
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path, PureWindowsPath
+from typing import Any
+
+import numpy as np
+
+from roadsift.datasets.images import pack_paths
+from roadsift.datasets.labels import Problems, data_folder, read_text, visible
+from roadsift.datasets.masks import BACKGROUND, IGNORED, Masked, Region, packed, region_of
+from roadsift.errors import UsageError
+from roadsift.footage.files import find_media
+from roadsift.footage.pictures import MAX_PIXELS
+
+_CAR_PARTS = {"Car Body", "Car Tier", "Car Side Mirror"}
+_PART = re.compile(r"(?<![a-z])(train|val|test)(?:ing|id|idation)?(?:set|data)?(?![a-z])")
+_LABEL_FOLDERS = ("annotations", "labels")
+_DEPTH, _HELD_OUT_SHARE = 3, 0.2
+
+
+@dataclass(frozen=True, eq=False)
+class PartData:
+    labels: list[str]
+    """The background, and then the parts that some picture shows."""
+    pictures: Masked
+    test: Masked | None
+    notes: list[str]
+
+    def split(self) -> tuple[Masked, Masked]:
+        """What to train on and what to score on. Without a test part, a fifth is held out, chosen by a hash."""
+        if self.test is not None:
+            return self.pictures, self.test
+        order, count = np.argsort(self.pictures.keys), max(round(_HELD_OUT_SHARE * len(self.pictures)), 1)
+        return self.pictures[np.sort(order[:-count])], self.pictures[np.sort(order[-count:])]
+
+
+def read_coco(path: Path) -> PartData:
+    """Read a COCO file, or those in a folder: one to train on, and one named test or, failing that, val."""
+    path = Path(os.path.normpath(path.expanduser().absolute()))
+    if path.is_file():
+        root = next((above.parent for above in path.parents[:2] if above.name.lower() in _LABEL_FOLDERS), path.parent)
+        files = {"train": (path, _parsed(path))}
+    else:
+        files = _label_files(root := data_folder(path))
+    by_name = defaultdict(list)
+    for media in find_media([root])[0]:
+        by_name[media.path.name.lower()].append(media.path)
+    notes: list[str] = []
+    with Problems() as problems:
+        parts = [_read(file, content, root, by_name, notes, problems) for file, content in files.values()]
+    labels = [*dict.fromkeys([BACKGROUND, *(name for _, names in parts for name in names)])]
+    if len(labels) > IGNORED:
+        raise UsageError(f"{path} has {len(labels) - 1:,} kinds of part, and at most {IGNORED - 1} can be learnt.")
+    return PartData(labels, parts[0][0], parts[1][0] if parts[1:] else None, notes)
+
+
+def _label_files(root: Path) -> dict[str, tuple[Path, dict]]:
+    found = defaultdict(list)
+    for file in _json_files(root, _DEPTH):
+        if '"segmentation"' in (text := file.read_text("utf-8", "replace")) and '"images"' in text:
+            found[_part_of(file.relative_to(root)) or "train"].append(file)
+    if not found:
+        raise UsageError(f"{root} holds no COCO file: JSON in UTF-8, with images and annotations with a segmentation.")
+    used = [part for part in ("train", "test", "val") if part in found][:2]
+    for part in used:
+        if found[part][1:]:
+            names = ", ".join(str(file.relative_to(root)) for file in found[part][:5])
+            raise UsageError(f"{root} holds several COCO files to {part} on. Give one of them: {names}.")
+    # With nothing to train on, the folder is its test part.
+    return {part: (found[part][0], _parsed(found[part][0])) for part in used[: 1 + ("train" in used)]}
+
+
+def _json_files(folder: Path, depth: int) -> Iterator[Path]:
+    for entry in visible(folder):
+        if entry.name.lower().endswith(".json") and entry.is_file():
+            yield Path(entry)
+        # PartImageNet has a second set of labels, of whole objects.
+        elif depth and entry.is_dir() and not entry.name.endswith(("_whole", "__MACOSX", "lost+found")):
+            yield from _json_files(Path(entry), depth - 1)
+
+
+def _part_of(path: Path) -> str | None:
+    return next(iter(_PART.findall(path.as_posix().lower())[::-1]), None)
+
+
+def _parsed(file: Path) -> dict:
+    try:
+        content = json.loads(read_text(file))
+    except json.JSONDecodeError as error:
+        raise UsageError(f"{file} is not JSON: {error}") from error
+    for key in ("images", "categories", "annotations"):
+        if not isinstance(content, dict) or not isinstance(content.get(key), list):
+            raise UsageError(f"{file} is not a COCO file: it has no list of {key}.")
+    return content
+
+
+def _read(
+    file: Path, content: dict, root: Path, by_name: dict[str, list[Path]], notes: list[str], problems: Problems
+) -> tuple[Masked, list[str]]:
+    """The labelled pictures, and the names of the parts that they show."""
+    try:
+        names = {str(one["id"]): str(one["name"]).strip() for one in content["categories"]}
+        images = {
+            str(one["id"]): (str(one["file_name"]), int(one["height"]), int(one["width"])) for one in content["images"]
+        }
+    except (KeyError, TypeError, ValueError, OverflowError) as error:
+        needs = "each category needs an id and a name, and each image an id, file_name, width and height"
+        raise UsageError(f"{file}: {needs} ({error}).") from error
+    if len(images) < len(content["images"]) or len(names) < len(content["categories"]):
+        raise UsageError(f"{file} gives one id to two images or two categories.")
+    names = {key: BACKGROUND if name.strip("_").lower() == BACKGROUND else name for key, name in names.items()}
+    cars_only = set(names.values()) >= _CAR_PARTS
+    regions: dict[str, list[tuple[str, Region]]] = defaultdict(list)
+    blank = 0
+    for number, annotation in enumerate(content["annotations"], 1):
+        try:
+            name, (_, height, width) = _known(names, annotation, "category_id"), _known(images, annotation, "image_id")
+            if min(height, width) < 1 or height * width > MAX_PIXELS:
+                raise ValueError(f"its image cannot be {width} x {height}")
+            if cars_only and name not in _CAR_PARTS:
+                continue
+            if region := region_of(annotation.get("segmentation"), height, width):
+                regions[str(annotation["image_id"])].append((name, region))
+            blank += not region
+        except (KeyError, TypeError, ValueError, OverflowError) as error:
+            problems.add(file, None, f"annotation {number:,} is wrong: {error}.")
+    if not regions:
+        problems.add(file, None, "no annotation has a polygon or a mask. Boxes are not enough.")
+    if blank:
+        notes.append(f"{blank:,} annotations in {file} outline nothing, and are left out.")
+    if not cars_only and len(regions) < len(images):
+        notes.append(f"{len(images) - len(regions):,} images in {file} have no labels, and are left out.")
+    labelled = [key for key in images if key in regions]
+    paths = [_picture(images[key][0], file, root, by_name, problems) for key in labelled]
+    keys = [zlib.crc32(os.fsencode(f"{one.name} {one.is_file() and one.stat().st_size}")) for one in paths]
+    sizes, shown = [images[key][1:] for key in labelled], {name for one in regions.values() for name, _ in one}
+    masks = np.array([packed(regions[key]) for key in labelled], object)
+    return Masked(pack_paths(paths), np.array(keys), np.array(sizes), masks), [n for n in names.values() if n in shown]
+
+
+def _known(table: dict[str, Any], annotation: dict, field: str) -> Any:
+    if str(annotation[field]) not in table:
+        raise ValueError(f"its {field} {annotation[field]} is not listed")
+    return table[str(annotation[field])]
+
+
+def _picture(name: str, file: Path, root: Path, by_name: dict[str, list[Path]], problems: Problems) -> Path:
+    """Names repeat across folders, and tools write them relative to anywhere. The path may not exist."""
+    listed = PureWindowsPath(name)  # It splits at either slash.
+    part, beside = _part_of(file.relative_to(root)), Path(os.path.normpath(file.parent / listed.as_posix()))
+
+    def fit(path: Path) -> tuple[int, bool, int]:
+        ending = sum(path.parts[-count:] == listed.parts[-count:] for count in range(1, len(listed.parts) + 1))
+        same_part = _part_of(path.parent.relative_to(root)) == part
+        return ending, same_part, len(Path(os.path.commonpath([path, file])).parts)
+
+    found = sorted(by_name.get(listed.name.lower(), []), key=fit, reverse=True)
+    if not found or beside in found:
+        return beside
+    if found[1:] and fit(found[0]) == fit(found[1]):
+        problems.add(file, None, f"the image '{name}' could be {found[0]} or {found[1]}. Name its folder.")
+    return found[0]

@@ -97,10 +97,22 @@ def test_faults_are_named_before_training_starts(tmp_path):
         train([data], tmp_path / "model", recipes.debug().but(backbone="resnet51"))
     with pytest.raises(UsageError, match="Try another size"):
         train([data], tmp_path / "model", recipes.debug().but(backbone="test_vit", size=40))
-    (broken := next((data / "image_train").iterdir())).write_text("no picture")
-    with pytest.raises(UsageError, match=broken.name):
-        train([data], tmp_path / "model", "debug")
     assert not (tmp_path / "model").exists()
+
+
+def test_unreadable_pictures_are_skipped_and_counted(tmp_path, notes):
+    data = layouts.keypoints(tmp_path / "data")
+    for part in ("train", "query", "test"):
+        (broken := min((data / f"image_{part}").iterdir())).write_text("no picture")
+    result = train([data], tmp_path / "model", "debug")
+    figures = evaluate(data, [tmp_path / "model"], progress=notes)
+    assert (result["images"], result["skipped"], figures["queries"], figures["skipped"]) == (23, 1, 7, 2)
+    assert figures["mAP"] > 0.7
+    assert broken.name in notes.said[-1]
+    with pytest.raises(UsageError, match="must be mended"):
+        evaluate(data, [tmp_path / "model"], submission=tmp_path / "track2.txt")
+    assert orientation.train(data, tmp_path / "pose", "debug")["skipped"] == 1
+    assert orientation.evaluate(data, tmp_path / "pose")["skipped"] == 1
 
 
 def test_held_out_identities_stay_out_of_all_training_or_the_user_is_told(tmp_path, notes):

@@ -10,17 +10,13 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from roadsift.models.backbones import Backbone
-from roadsift.models.base import TrainedNetwork, gem
+from roadsift.models.base import gem
 from roadsift.models.folder import Preprocessing
+from roadsift.models.identifying import IdentifyingNetwork, neck
 
 
-class ReidNetwork(TrainedNetwork):
-    """Backbone, learnable GeM, BN neck, and optionally a fixed whitening."""
-
-    task = "reid"
-    centre: Tensor
-    directions: Tensor
-    damping: Tensor
+class ReidNetwork(IdentifyingNetwork):
+    """Backbone, learnable GeM and BN neck."""
 
     def __init__(
         self,
@@ -41,21 +37,10 @@ class ReidNetwork(TrainedNetwork):
         self.power = nn.Parameter(torch.ones(()))
         # Tokens are signed, and GeM would drop the negative half of them.
         self.signed = not any(isinstance(layer, nn.ReLU) for layer in self.backbone.modules())
-        self.neck = nn.BatchNorm1d(self.width)
-        self.neck.bias.requires_grad_(False)
-        self.register_buffer("centre", torch.zeros(self.width))
-        self.register_buffer("directions", torch.zeros(whitening_rank, self.width))
-        self.register_buffer("damping", torch.zeros(whitening_rank))
+        self.neck = neck(self.width)
+        self.add_whitening(self.width, whitening_rank)
 
-    def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
-        features = self.unwhitened(pixels)
-        with torch.autocast(pixels.device.type, enabled=False):
-            centred = features - self.centre
-            if len(self.damping):
-                centred = centred - (centred @ self.directions.T * self.damping) @ self.directions
-        return (centred,)
-
-    def unwhitened(self, pixels: Tensor) -> Tensor:
+    def unwhitened(self, pixels: Tensor, sides: Tensor | None = None) -> Tensor:
         return functional.normalize(self.neck(self.pooled(self.backbone(self.normalise(pixels)))))
 
     def pooled(self, maps: Sequence[Tensor]) -> Tensor:

@@ -11,8 +11,8 @@ from torch import Tensor, nn
 from roadsift.errors import UsageError
 from roadsift.models.base import Network, Normalise, blank, gem
 from roadsift.models.choice import DEFAULT_MODELS, ModelRef
-from roadsift.models.ever import ReidNetwork
 from roadsift.models.folder import CONFIG
+from roadsift.models.trained import load_trained
 
 transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
@@ -105,7 +105,7 @@ _NETWORKS = {"detector": DetectorNetwork, "image": ImageNetwork, "text": TextNet
 
 def load_network(role: str, model: ModelRef, folder: Path) -> Network:
     if role == "identity" and (folder / CONFIG).exists():
-        return ReidNetwork.load(folder)
+        return load_trained(folder, "reid")
     try:
         return _NETWORKS[role](folder).eval()
     except (OSError, ValueError, KeyError, AttributeError) as error:

@@ -12,23 +12,21 @@ from torch.nn import functional
 from roadsift.datasets.keypoints import FLIPPED_ORIENTATIONS, FLIPPED_POINTS, HIDDEN, Poses, read_keypoints
 from roadsift.errors import UsageError
 from roadsift.inference.pixels import resized
-from roadsift.models import backbones
-from roadsift.models.folder import Preprocessing
 from roadsift.models.keypoints import ORIENTATIONS, POINTS, STRIDE, PoseNetwork
 from roadsift.progress import Progress
 from roadsift.training import runs
 from roadsift.training.augment import chance, jittered
+from roadsift.training.backbones import BackboneRecipe
 from roadsift.training.loop import Batch, Moment, Stage, fit, seed_randomness, shuffled_batch
 from roadsift.training.machine import Machine
 from roadsift.training.pictures import Pictures, outputs
-from roadsift.training.recipes import Recipe, Schedule, load_recipe
+from roadsift.training.recipes import Schedule, load_recipe
 
 _NEAR = 0.1
 
 
-class OrientationRecipe(Recipe):
+class OrientationRecipe(BackboneRecipe):
     backbone: str = "vgg16_bn.tv_in1k"
-    pretrained: bool = True
     size: int = Field(default=224, ge=32, le=1024, multiple_of=STRIDE)
     width: PositiveInt = 128
     batch: int = Field(default=32, ge=2)
@@ -64,14 +62,15 @@ def train(
 ) -> dict[str, object]:
     """Train the coarse stage, then with that fixed the refinement and the orientation."""
     recipe, (poses, _), out = load_recipe(recipe, RECIPES), read_keypoints(Path(data)), Path(out)
+    machine, listed = Machine(device, recipe.precision, progress), len(poses)
+    poses = _readable(poses, machine)
     if len(poses) < recipe.batch:
         raise UsageError(f"{data} is too small: it has {len(poses)} training poses, and a batch takes {recipe.batch}.")
-    machine, pictures = Machine(device, recipe.precision, progress), Pictures(poses.paths)
-    machine.once(lambda: pictures.check(machine.progress))
+    pictures = Pictures(poses.paths)
     seed_randomness(recipe.seed)
-    weights = backbones.pretrained(recipe.backbone, machine.progress) if recipe.pretrained and not init else None
-    preprocessing = Preprocessing(recipe.size, *backbones.statistics(recipe.backbone))
-    network = PoseNetwork(preprocessing, recipe.backbone, recipe.width, weights)
+    network = PoseNetwork(
+        recipe.preprocessing(), recipe.backbone, recipe.width, recipe.first_weights(init, machine.progress)
+    )
     start = runs.start_from(init, network)
     origin = runs.begin(out, "orientation", recipe, runs.summary_of(poses, Path(data)), machine, init=start)
 
@@ -84,7 +83,7 @@ def train(
     for name, objective in (("coarse", _Coarse(network)), ("refined", _Refined(network, poses, recipe))):
         fit(Stage(name, objective, batch, len(poses) // recipe.batch, recipe.schedule), recipe, out, machine)
     machine.once(lambda: network.save(out, origin))
-    return {"model": str(out), "images": len(poses)}
+    return {"model": str(out), "images": len(poses), "skipped": listed - len(poses)}
 
 
 def evaluate(data: Path, model: Path, *, device: str = "auto", progress: Progress | None = None) -> dict[str, object]:
@@ -92,12 +91,15 @@ def evaluate(data: Path, model: Path, *, device: str = "auto", progress: Progres
     network, (_, poses) = PoseNetwork.load(Path(model)), read_keypoints(Path(data))
     if not len(poses):
         raise UsageError(f"{data} has no keypoint_test.txt to score against.")
+    machine, listed = Machine(device, progress=progress), len(poses)
+    poses = _readable(poses, machine)
     pictures = Pictures(poses.paths)
-    _, logits, points = outputs(network, pictures.__getitem__, len(poses), Machine(device, progress=progress))
+    _, logits, points = outputs(network, pictures.__getitem__, len(poses), machine)
     sizes = np.array([pictures[number].shape[1::-1] for number in range(len(poses))])
     errors = np.linalg.norm(points - poses.points / sizes[:, None], axis=2)[poses.points[..., 0] != HIDDEN]
     near = float((errors <= _NEAR).sum() / max(len(errors), 1))
-    return {"top1": float((logits.argmax(1) == poses.orientations).mean()), "PCK": near, "images": len(poses)}
+    right = float((logits.argmax(1) == poses.orientations).mean())
+    return {"top1": right, "PCK": near, "images": len(poses), "skipped": listed - len(poses)}
 
 
 def example(picture: np.ndarray, poses: Poses, row: int, side: int, flip: bool) -> tuple[np.ndarray, ...]:
@@ -119,6 +121,10 @@ def heat_maps(points: Tensor, side: int) -> Tensor:
         (torch.arange(side, device=points.device) + 0.5 - side * points[..., axis, None]) for axis in (0, 1)
     )
     return (-(across[..., None, :] ** 2 + down[..., None] ** 2) / 2).exp() * (points[..., :1, None] != HIDDEN)
+
+
+def _readable(poses: Poses, machine: Machine) -> Poses:
+    return poses[machine.once(lambda: Pictures(poses.paths).readable(machine.progress))]
 
 
 class _Coarse(nn.Module):

@@ -13,7 +13,7 @@ from roadsift.progress import Progress
 from roadsift.training.machine import Machine
 from roadsift.training.recipes import load_recipe
 from roadsift.training.reid.evaluate import TestPart, with_answers
-from roadsift.training.reid.recipes import RECIPES, ReidRecipe
+from roadsift.training.reid.recipes import RECIPES, Either
 from roadsift.training.reid.results import Figures
 from roadsift.training.reid.train import train
 from roadsift.training.translation import train as translation
@@ -23,7 +23,7 @@ from roadsift.training.translation.apply import translate
 def ablate(
     data: Path,
     out: Path,
-    recipe: ReidRecipe | str | Path = "cpu",
+    recipe: Either | str | Path = "cpu",
     *,
     others: Sequence[Path] = (),
     translation_recipe: translation.TranslationRecipe | str | Path = "cpu",

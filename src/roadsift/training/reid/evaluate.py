@@ -1,7 +1,7 @@
 """Score re-identification by a data set's own protocol."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -9,16 +9,17 @@ import numpy as np
 from torch import Tensor
 from torch.nn import functional
 
-from roadsift.datasets.reid import ReidData, read_reid
+from roadsift.datasets.images import UNKNOWN
+from roadsift.datasets.reid import ReidData, Trial, read_reid
 from roadsift.datasets.submissions import write_submission
 from roadsift.errors import UsageError
 from roadsift.footage.saving import check_target
 from roadsift.matching.metrics import Scores, score
 from roadsift.matching.pipeline import Side, Steps, distances
 from roadsift.matching.whitening import whitened
-from roadsift.models.ever import ReidNetwork
 from roadsift.models.folder import read_config
 from roadsift.models.keypoints import PoseNetwork
+from roadsift.models.trained import load_trained
 from roadsift.progress import Progress
 from roadsift.training import runs
 from roadsift.training.machine import Machine
@@ -27,6 +28,7 @@ from roadsift.training.reid.default import default_features
 from roadsift.training.reid.margins import trimmed, vehicle_boxes
 from roadsift.training.reid.ranked import draw_rankings
 from roadsift.training.reid.results import Figures, described
+from roadsift.training.reid.sides import home_of, sides_in_test
 
 PLAIN = Steps()
 
@@ -47,9 +49,12 @@ def evaluate(
     if picture:
         check_target(Path(picture))
     configs, whole = [read_config(Path(model), "reid") for model in models], read_reid(Path(data), subset)
-    test = TestPart(whole if submission and whole.trials else with_answers(whole), Machine(device, progress=progress))
-    if test.data is not whole:
-        held_out = runs.digest(runs.summary_of(test.data.test, whole.root))
+    scored = whole if submission and whole.trials else with_answers(whole)
+    test = TestPart(scored, Machine(device, progress=progress))
+    if submission and test.skipped:
+        raise UsageError("A submission ranks every test picture, so those that cannot be read must be mended first.")
+    if scored is not whole:
+        held_out = runs.digest(runs.summary_of(scored.test, whole.root))
         for model, config in zip(models, configs, strict=True):
             if config.origin.get("held_out") != held_out:
                 note = f"{model} did not hold these identities out. If it was trained on this data, its scores flatter."
@@ -65,7 +70,8 @@ def evaluate(
             write_submission(scores[0].rankings, Path(submission))
         if picture:
             draw_rankings(test.data, scores[0].rankings, Path(picture))
-        return {**test.figures(scores), "layout": test.data.layout, "steps": described(steps, facing is not None)}
+        about = {"skipped": test.skipped, "layout": test.data.layout, "steps": described(steps, facing is not None)}
+        return test.figures(scores) | about
 
     return test.machine.once(finish)
 
@@ -79,29 +85,41 @@ def with_answers(data: ReidData) -> ReidData:
     return data.held_out()
 
 
-@dataclass
 class TestPart:
-    data: ReidData
-    machine: Machine
+    """The test pictures that can be read."""
 
-    def __post_init__(self) -> None:
-        self.pictures = Pictures(self.data.test.paths)
-        for note in self.data.notes:
-            self.machine.progress.note(note)
-        self.machine.once(lambda: self.pictures.check(self.machine.progress))
+    def __init__(self, data: ReidData, machine: Machine) -> None:
+        self.data, self.machine, self.pictures = data, machine, Pictures(data.test.paths)
+        for note in data.notes:
+            machine.progress.note(note)
+        rows = machine.once(lambda: self.pictures.readable(machine.progress))
+        self.skipped = len(data.test) - len(rows)
+        if self.skipped:
+            trials = [Trial(*(np.searchsorted(rows, side[np.isin(side, rows)]) for side in one)) for one in data.trials]
+            if not all(len(side) for one in trials for side in one):
+                raise UsageError(f"{data.root} is left with no queries, or with no gallery, that can be read.")
+            self.data, self.pictures = (
+                replace(data, test=data.test[rows], trials=trials),
+                Pictures(data.test.paths[rows]),
+            )
 
     def features(self, model: Path) -> np.ndarray:
         """The mean over each picture and its mirror image."""
-        network = ReidNetwork.load(model)
+        network, sides = load_trained(model, "reid"), np.full((len(self.pictures), 2), UNKNOWN)
         boxes = self._boxes if network.preprocessing.remove_margins else None
+        if (home := read_config(model).origin.get("home")) == home_of(self.data):
+            sides = sides_in_test(self.data, network.arguments["views"])
+        elif home:
+            self.machine.progress.note(f"{model} was trained on other data, so it is not told the cameras.")
 
         def picture(number: int) -> np.ndarray:
             return self.pictures[number] if boxes is None else trimmed(self.pictures[number], boxes[number])
 
-        def both_ways(pixels: Tensor) -> tuple[Tensor, ...]:
-            return (functional.normalize(network(pixels)[0]) + functional.normalize(network(pixels.flip(2))[0]),)
+        def both_ways(pixels: Tensor, sides: Tensor) -> tuple[Tensor, ...]:
+            plain, mirrored = (functional.normalize(network(one, sides)[0]) for one in (pixels, pixels.flip(2)))
+            return (plain + mirrored,)
 
-        return outputs(network, picture, len(self.pictures), self.machine, both_ways)[0]
+        return outputs(network, picture, len(self.pictures), self.machine, both_ways, sides)[0]
 
     def default_features(self) -> np.ndarray:
         """As search has them in a library of the test pictures."""

@@ -1,4 +1,4 @@
-"""EVER's losses."""
+"""The losses of EVER and of TransReID."""
 
 from contextlib import nullcontext
 from typing import Self
@@ -8,9 +8,11 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from roadsift.models.ever import ReidNetwork, ResidualGenerator
+from roadsift.models.identifying import neck
+from roadsift.models.transreid import TransReidNetwork
 from roadsift.training.loop import Batch, Moment
 from roadsift.training.optimising import along_cosine
-from roadsift.training.reid.recipes import ReidRecipe
+from roadsift.training.reid.recipes import Either, ReidRecipe, TransReidRecipe
 
 
 class ResidualObjective(nn.Module):
@@ -29,8 +31,7 @@ class ReidObjective(nn.Module):
         super().__init__()
         self.network, self._recipe = network, recipe
         self.generator = generator.requires_grad_(False) if generator else None
-        self.classifier = nn.Linear(network.width, classes, bias=False)
-        nn.init.normal_(self.classifier.weight, std=0.001)
+        self.classifier = _classifier(network.width, classes)
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
@@ -49,11 +50,26 @@ class ReidObjective(nn.Module):
             maps = network.backbone(pictures * batch["stays"][:, None])
         with torch.autocast(pictures.device.type, enabled=False):
             features = network.pooled(maps)
-            logits = self.classifier(network.neck(features))
-            return {
-                "triplet": batch_hard_triplet(features, labels, self._recipe.margin),
-                "identity": functional.cross_entropy(logits, labels, label_smoothing=self._recipe.smoothing),
-            }
+            return _losses(features, self.classifier(network.neck(features)), labels, self._recipe)
+
+
+class TransReidObjective(nn.Module):
+    """Half for the whole, and half for the mean of the parts."""
+
+    def __init__(self, network: TransReidNetwork, classes: int, recipe: TransReidRecipe) -> None:
+        super().__init__()
+        self.network, self._recipe, width = network, recipe, network.encoder.width
+        self._weights = [0.5] + [0.5 / network.parts] * network.parts if network.parts else [1.0]
+        self.heads = nn.ModuleList(nn.Sequential(neck(width), _classifier(width, classes)) for _ in self._weights)
+
+    def forward(self, batch: Batch, moment: Moment) -> dict[str, Tensor]:
+        pictures = self.network.normalise(batch["pixels"]) * batch["stays"][:, None]
+        features, totals = self.network.features(pictures, batch["sides"]), dict[str, Tensor]()
+        with torch.autocast(pictures.device.type, enabled=False):
+            for weight, head, one in zip(self._weights, self.heads, features.unbind(1), strict=True):
+                for name, loss in _losses(one, head(one), batch["labels"], self._recipe).items():
+                    totals[name] = totals.get(name, 0) + weight * loss
+        return totals
 
 
 def excitation(moment: Moment) -> float:
@@ -68,3 +84,16 @@ def batch_hard_triplet(features: Tensor, labels: Tensor, margin: float) -> Tenso
     )
     excess = (apart * same).amax(1) - apart.masked_fill(same, torch.inf).amin(1)
     return (functional.relu(excess + margin) if margin else functional.softplus(excess)).mean()
+
+
+def _classifier(width: int, classes: int) -> nn.Linear:
+    layer = nn.Linear(width, classes, bias=False)
+    nn.init.normal_(layer.weight, std=0.001)
+    return layer
+
+
+def _losses(features: Tensor, logits: Tensor, labels: Tensor, recipe: Either) -> dict[str, Tensor]:
+    return {
+        "triplet": batch_hard_triplet(features, labels, recipe.margin),
+        "identity": functional.cross_entropy(logits, labels, label_smoothing=recipe.smoothing),
+    }

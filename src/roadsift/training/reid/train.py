@@ -1,7 +1,6 @@
 """Train a re-identification model, with labels or without."""
 
 from collections.abc import Sequence
-from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,22 +12,22 @@ from roadsift.datasets.reid import ReidData, read_reid
 from roadsift.errors import UsageError
 from roadsift.matching.linking import link_cameras
 from roadsift.matching.whitening import damped, whitened
-from roadsift.models import backbones
-from roadsift.models.ever import ReidNetwork, ResidualGenerator
-from roadsift.models.folder import Preprocessing
-from roadsift.models.weights import pin
+from roadsift.models.folder import CONFIG, read_config
+from roadsift.models.identifying import IdentifyingNetwork
 from roadsift.progress import Progress
 from roadsift.training import runs
-from roadsift.training.augment import augmented, erasure
-from roadsift.training.loop import Batch, Stage, fit, seed_randomness
+from roadsift.training.augment import augmented, chance, erasure
+from roadsift.training.loop import Batch, fit, seed_randomness
 from roadsift.training.machine import Machine
 from roadsift.training.pictures import Pictures, outputs
 from roadsift.training.recipes import load_recipe
 from roadsift.training.reid.default import default_features
 from roadsift.training.reid.margins import trimmed, vehicle_boxes
-from roadsift.training.reid.objective import ReidObjective, ResidualObjective
-from roadsift.training.reid.recipes import RECIPES, ReidRecipe
+from roadsift.training.reid.methods import Ever, TransReid
+from roadsift.training.reid.recipes import RECIPES, VIT_RECIPES, Either, TransReidRecipe
 from roadsift.training.reid.sampler import IdentitySampler
+from roadsift.training.reid.sides import home_of, views_of
+from roadsift.training.tuning import share_of
 
 _WHITENING_VIEWS, _VIEWS_OF_ONE, _WHITENING_SHRINKAGE = 2560, 12, 3e-4
 
@@ -36,107 +35,109 @@ _WHITENING_VIEWS, _VIEWS_OF_ONE, _WHITENING_SHRINKAGE = 2560, 12, 3e-4
 def train(
     data: Sequence[Path],
     out: Path,
-    recipe: ReidRecipe | str | Path = "cpu",
+    recipe: Either | str | Path = "cpu",
     *,
-    init: Path | None = None,
+    init: str | Path | None = None,
     device: str = "auto",
     progress: Progress | None = None,
 ) -> dict[str, object]:
-    """Train on one data set or several joined, and write a model folder. A rerun carries on where it stopped."""
-    recipe = load_recipe(recipe, RECIPES)
+    """Train on one data set or several joined, and write a model folder. A rerun carries on where it stopped.
+
+    If `init` names a ViT encoder, the recipes' plain names mean TransReID's, and otherwise EVER's.
+    """
+    recipe = load_recipe(recipe, {**RECIPES, **VIT_RECIPES} if init and not _is_ever(init) else RECIPES)
     sets = [read_reid(Path(root)) for root in data]
     whole = sets[0]
     sets[0] = whole.scorable() if recipe.hold_out else whole
-    held_out = None if sets[0] is whole else runs.digest(runs.summary_of(sets[0].test, whole.root))
+    about = {"held_out": None if sets[0] is whole else runs.digest(runs.summary_of(sets[0].test, whole.root))}
     machine, out = Machine(device, recipe.precision, progress), Path(out)
-    _check_size(Images.join([_by_track(one.train) for one in sets]), recipe, sets)
+    listed = Images.join([_by_track(one.train) for one in sets])
+    _check_size(listed.identities, recipe, sets)
     for one in sets:
         for note in one.notes:
             machine.progress.note(note)
-    pictures = Pictures(np.concatenate([one.train.paths for one in sets]))
-    machine.once(lambda: pictures.check(machine.progress))
+    pictures = Pictures(listed.paths)
+    rows = machine.once(lambda: pictures.readable(machine.progress))
+    sides, share = np.full((len(listed), 2), UNKNOWN), 1.0
     seed_randomness(recipe.seed)
-    network = _initial(recipe, init, machine)
-    facts = [part for one in sets for part in runs.summary_of(one.train, one.root)]
-    origin = runs.begin(out, "reid", recipe, facts, machine, init=init and pin(str(init)).revision, held_out=held_out)
+    method: Ever | TransReid
+    if isinstance(recipe, TransReidRecipe):
+        sides, share = np.c_[listed.cameras, np.hstack([views_of(one.train, one) for one in sets])], recipe.share
+        method, about["home"] = TransReid(recipe, init, sides, machine.progress), home_of(sets[0])
+    else:
+        method = Ever(recipe, init, machine.progress)
+    unreadable = np.delete(listed.paths, rows)
+    readable = [replace(one, train=one.train[~np.isin(one.train.paths, unreadable)]) for one in sets]
+    facts = [part for one in readable for part in runs.summary_of(one.train, one.root)]
+    origin = runs.begin(out, "reid", recipe, facts, machine, init=method.revision, **about)
 
-    images = Images.join([_labelled(one, out / f"checkpoints/labels-{i}.npy", machine) for i, one in enumerate(sets)])
-    _check_size(images, recipe, sets)
+    labelled = [_labelled(one, out / f"checkpoints/labels-{i}.npy", machine) for i, one in enumerate(readable)]
+    identities = Images.join(labelled).identities
+    kept = np.isin(identities, share_of(np.zeros(identities.max() + 1), share, recipe.seed))
+    rows, labels = rows[kept], np.unique(identities[kept], return_inverse=True)[1]
+    _check_size(labels, recipe, sets)
+    if len(rows) < len(pictures):
+        pictures = Pictures(listed.paths[rows])
     boxes = None
     if recipe.remove_margins:
         boxes = runs.kept(out / "checkpoints/margins.npy", lambda: vehicle_boxes(pictures, machine), machine)
-    crops = _Crops(pictures, images.identities, boxes, recipe)
-    classes, generator = int(images.identities.max()) + 1, None
+    network, classes = method.network, int(labels.max()) + 1
+    crops = _Crops(pictures, labels, sides[rows], boxes, recipe, network.preprocessing.size)
     seed_randomness(recipe.seed, 1)
-    if recipe.excitation:
-        generator = ResidualGenerator(recipe.residual_width)
-        residual = ResidualObjective(generator, network.normalise)
-        fit(
-            Stage("residual", residual, crops.batch, crops.sampler.batches, recipe.residual_schedule),
-            recipe,
-            out,
-            machine,
-        )
-    seed_randomness(recipe.seed, 2)
-    objective = ReidObjective(network, generator, classes, recipe)
-    fit(Stage("reid", objective, crops.batch, crops.sampler.batches, recipe.schedule), recipe, out, machine)
+    for stage in method.stages(crops.batch, crops.sampler.batches, classes):
+        fit(stage, recipe, out, machine)
     if recipe.whitening_rank:
         _whiten(network, crops, machine)
     machine.once(lambda: network.save(out, origin))
-    return {"model": str(out), "images": len(images), "identities": classes, "gem_power": network.power.item()}
+    counts = {"images": len(rows), "skipped": len(unreadable), "identities": classes}
+    return {"model": str(out), **counts, **method.learnt()}
 
 
 class _Crops:
-    def __init__(self, pictures: Pictures, labels: np.ndarray, boxes: np.ndarray | None, recipe: ReidRecipe) -> None:
-        self._pictures, self.labels, self._boxes, self.recipe = pictures, labels, boxes, recipe
+    def __init__(
+        self,
+        pictures: Pictures,
+        labels: np.ndarray,
+        sides: np.ndarray,
+        boxes: np.ndarray | None,
+        recipe: Either,
+        size: int,
+    ) -> None:
+        self._pictures, self.labels, self._sides, self._boxes = pictures, labels, sides, boxes
+        self.recipe, self._size = recipe, size
         self.sampler = IdentitySampler(labels, recipe.identities_per_batch, recipe.images_per_identity, recipe.seed)
 
     def view(self, number: int) -> np.ndarray:
         picture = self._pictures[number]
         picture = picture if self._boxes is None else trimmed(picture, self._boxes[number], at_random=True)
-        return augmented(picture, self.recipe.size, self.recipe.augmentation)
+        return augmented(picture, self._size, self.recipe.augmentation)
+
+    def sides(self, numbers: np.ndarray) -> np.ndarray:
+        dropout = self.recipe.side_dropout if isinstance(self.recipe, TransReidRecipe) else 0
+        return np.where([[chance(dropout)] for _ in numbers], UNKNOWN, self._sides[numbers])
 
     def batch(self, number: int) -> Batch:
         chosen = self.sampler[number]
         arrays = {
             "pixels": np.stack([self.view(one) for one in chosen.tolist()]),
-            "stays": np.stack([erasure(self.recipe.size, self.recipe.augmentation) for _ in chosen]),
+            "stays": np.stack([erasure(self._size, self.recipe.augmentation) for _ in chosen]),
             "labels": self.labels[chosen],
+            "sides": self.sides(chosen),
         }
         return {name: torch.from_numpy(array) for name, array in arrays.items()}
 
 
-def _initial(recipe: ReidRecipe, init: Path | None, machine: Machine) -> ReidNetwork:
-    preprocessing = Preprocessing(recipe.size, *backbones.statistics(recipe.backbone), recipe.remove_margins)
-    weights = backbones.pretrained(recipe.backbone, machine.progress) if recipe.pretrained and not init else None
-    shape = recipe.backbone, recipe.stages, recipe.stripes, recipe.last_stride, recipe.whitening_rank
-    network = ReidNetwork(preprocessing, *shape, weights=weights)
-    if init:
-        earlier = ReidNetwork.load(Path(init))
-        try:
-            network.backbone.load_state_dict(earlier.backbone.state_dict())
-        except RuntimeError:
-            built = f"backbone = '{earlier.arguments['backbone']}' and stages = {earlier.arguments['stages']}"
-            raise UsageError(f"{init} does not fit the recipe. It needs {built}.") from None
-        network.power = earlier.power
-    blank = network.eval().normalise(network.example)
-    try:
-        with torch.no_grad(), network.excited(blank[:, :1], 1) if recipe.excitation else nullcontext():
-            rows = min(one.shape[2] for one in network.backbone(blank))
-    except (AssertionError, AttributeError, RuntimeError, ValueError) as error:
-        advice = "Try another size, or excitation = false."
-        raise UsageError(f"{recipe.backbone} cannot be trained with this recipe ({error}). {advice}") from error
-    if rows < recipe.stripes:
-        raise UsageError(f"At size {recipe.size} the last stage has {rows} rows, too few for {recipe.stripes} stripes.")
-    return network
+def _is_ever(init: str | Path) -> bool:
+    folder = Path(init).expanduser()
+    return (folder / CONFIG).exists() and "encoder" not in read_config(folder).network
 
 
 def _by_track(images: Images) -> Images:
     return replace(images, identities=images.tracks) if (images.identities == UNKNOWN).any() else images
 
 
-def _check_size(images: Images, recipe: ReidRecipe, sets: Sequence[ReidData]) -> None:
-    count = len(np.unique(images.identities))
+def _check_size(identities: np.ndarray, recipe: Either, sets: Sequence[ReidData]) -> None:
+    count = len(np.unique(identities))
     if count < recipe.identities_per_batch:
         raise UsageError(
             f"{', '.join(str(one.root) for one in sets)} is too small for this recipe: it has {count} identities to "
@@ -149,26 +150,34 @@ def _labelled(data: ReidData, cache: Path, machine: Machine) -> Images:
     images = data.train
     if (images.identities != UNKNOWN).all() or len(np.unique(images.cameras)) == 1:
         return _by_track(images)
-    _, first, track = np.unique(images.tracks, return_index=True, return_inverse=True)
+    tracks, first, track = np.unique(images.tracks, return_index=True, return_inverse=True)
+    together = np.searchsorted(tracks, data.together[np.isin(data.together, tracks).all(1)])
 
     def link() -> np.ndarray:
         features = default_features(Pictures(images.paths[first]), machine, machine.runner)
-        return link_cameras(whitened(features, images.cameras[first]), images.cameras[first], data.together)
+        return link_cameras(whitened(features, images.cameras[first]), images.cameras[first], together)
 
     vehicles = runs.kept(cache, link, machine)
     machine.progress.note(f"{len(first):,} tracks were linked into {vehicles.max() + 1:,} vehicles.")
     return replace(images, identities=vehicles[track])
 
 
-def _whiten(network: ReidNetwork, crops: _Crops, machine: Machine) -> None:
+def _whiten(network: IdentifyingNetwork, crops: _Crops, machine: Machine) -> None:
     """Damp the directions in which views of one vehicle differ (Radenović et al. 2018)."""
     identities = min(int(crops.labels.max()) + 1, _WHITENING_VIEWS // _VIEWS_OF_ONE)
-    chosen = IdentitySampler(crops.labels, identities, _VIEWS_OF_ONE, crops.recipe.seed)[0].tolist()
+    chosen = IdentitySampler(crops.labels, identities, _VIEWS_OF_ONE, crops.recipe.seed)[0]
     views = []
-    for place, number in enumerate(chosen):
+    for place, number in enumerate(chosen.tolist()):
         seed_randomness(crops.recipe.seed, place, 2)
         views.append(crops.view(number))
-    (features,) = outputs(network, views.__getitem__, len(views), machine, lambda pixels: (network.unwhitened(pixels),))
+    (features,) = outputs(
+        network,
+        views.__getitem__,
+        len(views),
+        machine,
+        lambda *inputs: (network.unwhitened(*inputs),),
+        crops.sides(chosen),
+    )
     grouped = features.reshape(identities, _VIEWS_OF_ONE, -1)
     deviations = (grouped - grouped.mean(1, keepdims=True)).reshape(features.shape)
     directions, damping = damped(deviations, len(network.damping), _WHITENING_SHRINKAGE)

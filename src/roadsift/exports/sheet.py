@@ -5,10 +5,10 @@ import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from PIL import Image, ImageDraw, ImageFont, ImageOps
+from PIL import Image, ImageDraw, ImageOps
 
 from roadsift.errors import UsageError
-from roadsift.footage.saving import save_picture
+from roadsift.footage.saving import Font, caption_font, fitted, save_picture
 from roadsift.search.ranking import Hit
 from roadsift.tracks.track import View
 
@@ -22,7 +22,7 @@ def write_sheet(hits: Sequence[Hit], views: Mapping[str, Sequence[View]], out: P
         raise UsageError(f"A contact sheet shows from 1 to {MOST_HITS} hits, and there are {len(hits)}.")
     cell = _WIDTH + _GAP, _PICTURE_HEIGHT + 4 * _LINE + 2 * _GAP
     size = min(len(hits), _COLUMNS) * cell[0] + _GAP, math.ceil(len(hits) / _COLUMNS) * cell[1] + _GAP
-    sheet, font = Image.new("RGB", size, _PAPER), _font()
+    sheet, font = Image.new("RGB", size, _PAPER), caption_font()
     for place, hit in enumerate(hits):
         row, column = divmod(place, _COLUMNS)
         sheet.paste(
@@ -31,7 +31,7 @@ def write_sheet(hits: Sequence[Hit], views: Mapping[str, Sequence[View]], out: P
     save_picture(sheet, out)
 
 
-def _tile(rank: int, hit: Hit, view: View, font: ImageFont.FreeTypeFont | ImageFont.ImageFont) -> Image.Image:
+def _tile(rank: int, hit: Hit, view: View, font: Font) -> Image.Image:
     track = hit.track
     tile = Image.new("RGB", (_WIDTH, _PICTURE_HEIGHT + 4 * _LINE + _GAP), _PAPER)
     picture = ImageOps.pad(Image.open(io.BytesIO(view.jpeg)), (_WIDTH, _PICTURE_HEIGHT), color=_MOUNT)
@@ -44,18 +44,5 @@ def _tile(rank: int, hit: Hit, view: View, font: ImageFont.FreeTypeFont | ImageF
         (track.id, _FAINT),
     ]
     for number, (line, colour) in enumerate(lines):
-        line = " ".join(line.encode(errors="replace").decode().splitlines())[:80]
-        while draw.textlength(line, font) > _WIDTH:
-            line = line[:-4] + "..."
-        draw.text((0, _PICTURE_HEIGHT + 5 + number * _LINE), line, colour, font)
+        draw.text((0, _PICTURE_HEIGHT + 5 + number * _LINE), fitted(line, font, _WIDTH), colour, font)
     return tile
-
-
-def _font() -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
-    """Pillow's own font has few letters beyond ASCII, so a common system font is preferred."""
-    for name in ("DejaVuSans.ttf", "Arial.ttf", "arial.ttf"):
-        try:
-            return ImageFont.truetype(name, 12)
-        except OSError:
-            continue
-    return ImageFont.load_default(13)

@@ -1,14 +1,16 @@
-"""Save a picture that roadsift drew, never over anybody's photo."""
+"""Caption and save a picture that roadsift drew, never over anybody's photo."""
 
 from pathlib import Path
 
-from PIL import Image
+from PIL import Image, ImageFont
 from PIL.PngImagePlugin import PngInfo
 
 from roadsift.errors import UsageError
 from roadsift.files import replacing
 
 _MARK = b"drawn by roadsift"
+
+Font = ImageFont.FreeTypeFont | ImageFont.ImageFont
 
 
 def check_target(out: Path) -> None:
@@ -26,3 +28,21 @@ def save_picture(picture: Image.Image, out: Path) -> None:
     text.add_text("comment", _MARK)
     with replacing(out) as path:
         picture.save(path, quality=92, comment=_MARK, pnginfo=text)
+
+
+def caption_font() -> Font:
+    """Pillow's own font has few letters beyond ASCII, so a common system font is preferred."""
+    for name in ("DejaVuSans.ttf", "Arial.ttf", "arial.ttf"):
+        try:
+            return ImageFont.truetype(name, 12)
+        except OSError:
+            continue
+    return ImageFont.load_default(13)
+
+
+def fitted(text: str, font: Font, width: int) -> str:
+    """One line, cut short to a width in pixels."""
+    line = " ".join(text.encode(errors="replace").decode().splitlines())[:80]
+    while font.getlength(line) > width:
+        line = line[:-4] + "..."
+    return line

@@ -31,16 +31,17 @@ class TuningRecipe(Recipe):
     schedule: Schedule
 
 
-def initialise(network: TrainedNetwork, start: Start) -> None:
-    """Take on the start's encoder, or all of it if it is a model just like this one."""
+def initialise(network: TrainedNetwork, start: Start) -> bool:
+    """Take on the start's encoder, or all of it if it is a model just like this one. Returns whether it was."""
     folder = Path(start.name)
     if (folder / CONFIG).exists():
         config = read_config(folder)
         alike = config.task, config.network, config.preprocessing.size
         if alike == (network.task, network.arguments, network.preprocessing.size):
             network.load_state_dict(type(network).load(folder).state_dict())
-            return
+            return True
     start.fill(_encoder_in(network))
+    return False
 
 
 def rates(objective: nn.Module, recipe: TuningRecipe) -> Callable[[nn.Parameter], float]:

@@ -1,0 +1,1 @@
+"""Attribute recognition: several labels for each vehicle."""

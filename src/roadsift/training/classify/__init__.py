@@ -1,0 +1,1 @@
+"""Fine-grained classification: one class for each vehicle."""

@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from roadsift.datasets.attributes import read_attributes
 from roadsift.datasets.images import UNKNOWN
+from roadsift.datasets.labelled import group_of
 from roadsift.errors import UsageError
 from roadsift.models.starts import find_start
 from roadsift.models.vtb import AttributeNetwork
@@ -56,7 +57,7 @@ def train(
         network.copy_from_encoder()
         if not recipe.batch_norm:  # A short run would spend itself on learning how rare each label is.
             network.bias.data.copy_(objective.rates.logit(eps=1e-3))
-    return lesson.teach(network, objective, start, Path(out))
+    return lesson.teach(network, objective, start, Path(out)) | {"columns": [*dict.fromkeys(map(group_of, names))]}
 
 
 class AttributeObjective(nn.Module):

@@ -31,6 +31,7 @@ def present(data, part):
         "".join(f"{number or ''},{line},\n" for number, line in enumerate(CLEAN.splitlines())),
         CLEAN.replace(",,", ",N/A,").replace("dark blue", '"Dark\nblue"').replace("train", ""),
         CLEAN + CLEAN,
+        "\n".join(",".join(line.split(",")[::-1]) for line in CLEAN.splitlines()),
     ],
 )
 def test_a_table_reads_the_same_however_it_was_saved(tmp_path, text):

@@ -30,7 +30,7 @@ _PATHS = [
 _SPLITS = ("split", "subset", "set", "partition")
 _VEHICLES = ("vehicle id", "vehicle_id", "vehicleid", "identity", "track", "id")
 _YES, _NO = {"yes", "y", "true", "1"}, {"no", "n", "false", "0"}
-_UNKNOWN = {"", "unknown", "?", "-", "n/a", "#n/a", "na", "nan", "null"}
+_UNKNOWN = {"", "unknown", "?", "-", "n/a", "na", "nan", "null", "#n/a", "#value!", "#ref!", "#name?", "#div/0!"}
 
 Rows = dict[str, tuple[str, str, list[str]]]
 """For each path: its part, its vehicle, and its value in each column. Empty where unknown."""
@@ -90,7 +90,7 @@ def _read_csv(file: Path) -> LabelledData:
     if not path:
         raise UsageError(f"{file} needs a header that names the column of pictures: file, path or image.")
     exported = tracks.NEEDED if set(tracks.NEEDED) <= set(table.columns) else []
-    columns = [name for name in table.columns if name not in (*_PATHS, split, *_VEHICLES, *exported)]
+    columns = sorted(set(table.columns) - {*_PATHS, split, *_VEHICLES, *exported})
     rows: Rows = {}
     with Problems() as problems:
         folder = PictureFolder(file.parent, problems)

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import unicodedata
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
@@ -55,7 +56,7 @@ def read_table(file: Path, telltales: Collection[str], needed: Collection[str] =
 
 
 def column_name(cell: str) -> str:
-    return " ".join(cell.lower().split())
+    return " ".join(unicodedata.normalize("NFKC", cell).lower().split())
 
 
 def _find_header(lines: list[str], telltales: Collection[str]) -> tuple[int, str]:

@@ -1,0 +1,1 @@
+"""Find tracks by sentence: the paper's method, and fine-tuning."""

@@ -1,0 +1,95 @@
+"""The frozen features of crops and sentences, as the paper makes them or as a library does."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from roadsift.datasets.crops import crops
+from roadsift.datasets.described import Described, View
+from roadsift.inference.pixels import resized
+from roadsift.matching.vectors import unit
+from roadsift.models.choice import ModelRef
+from roadsift.training.frozen import FrozenModel
+from roadsift.training.machine import Machine
+from roadsift.training.pictures import in_shares
+
+_TEMPLATES = ("a photo of {}.", "a cctv image of {} seen from above.")
+"""Those of the library's TextEncoder, which cannot be imported without OpenVINO."""
+_BATCH = 32
+
+
+class Encoder(FrozenModel):
+    """With `paper`, features keep their lengths, since the paper averages before it normalises."""
+
+    def __init__(self, model: ModelRef, machine: Machine, paper: bool) -> None:
+        self.model, self._machine, self._paper = model, machine, paper
+
+    def sentences(self, sentences: Sequence[str]) -> np.ndarray:
+        templates = ["{}"] if self._paper else _TEMPLATES
+        places = {sentence: place for place, sentence in enumerate(dict.fromkeys(sentences))}
+        features = super().sentences([template.format(sentence) for sentence in places for template in templates])
+        if not self._paper:
+            features = unit(features.reshape(len(places), len(templates), -1).mean(1))
+        return features[[places[sentence] for sentence in sentences]]
+
+    def crops(self, pictures: Iterable[np.ndarray]) -> np.ndarray:
+        """A row for each RGB crop."""
+        side, features = self.side, []
+        prepared = (paper_crop(one, side) if self._paper else resized(one, side, side) for one in pictures)
+        while batch := [*islice(prepared, _BATCH)]:
+            features.append(self.pictures(torch.from_numpy(np.stack(batch))).cpu().numpy())
+        return np.concatenate(features)
+
+    def views(self, views: Sequence[View], mirrored_too: bool = False) -> np.ndarray:
+        """(views, 1, width), or (views, 2, width) with the mirror images. Each file is decoded once."""
+        order = sorted(range(len(views)), key=lambda number: views[number][:2])
+        stream: Iterator[np.ndarray] | None = None
+
+        def embed(numbers: list[int]) -> list[np.ndarray]:
+            nonlocal stream
+            stream = stream or crops(views[number] for number in order[numbers[0] :])
+            steps = (1, -1)[: 1 + mirrored_too]
+            sides = (np.ascontiguousarray(crop[:, ::step]) for crop in islice(stream, len(numbers)) for step in steps)
+            return [self.crops(sides).reshape(len(numbers), len(steps), -1)]
+
+        return in_shares("Embedding views", len(views), embed, self._machine)[0][np.argsort(order)]
+
+    def _load(self, role: str) -> Any:
+        network = super()._load(role)
+        if role == "image" and self._paper:
+            network.facts["size"], network.resized = [network.tower.config.image_size] * 2, False
+        return network
+
+    def _run(self, network: Any, inputs: Tensor) -> Tensor:
+        if not self._paper:
+            return super()._run(network, inputs)
+        with torch.no_grad(), self._machine.autocast():
+            return network(inputs.to(self._machine.device))[0].float()
+
+
+def paper_crop(crop: np.ndarray, side: int) -> np.ndarray:
+    """Stretch to 256 pixels and keep the middle 224, or in that proportion for a model of another size."""
+    outer = round(side * 256 / 224)
+    first = (outer - side) // 2
+    stretched = np.asarray(Image.fromarray(crop).resize((outer, outer), Image.Resampling.BICUBIC))
+    return stretched[first : first + side, first : first + side]
+
+
+def mean_vector(features: np.ndarray) -> np.ndarray:
+    """The paper's vector of a track, from its frames' features, or of a query, from its sentences'."""
+    return unit(features.mean(0, np.float64))
+
+
+def spaced_views(tracks: Sequence[Described], most: int) -> tuple[list[View], np.ndarray]:
+    """Up to so many evenly spaced views of each track, or with 0 all, and where each track's begin and the last end."""
+    views, bounds = [], [0]
+    for track in tracks:
+        count = min(most or len(track.views), len(track.views))
+        views += [track.views[(2 * step + 1) * len(track.views) // (2 * count)] for step in range(count)]
+        bounds.append(len(views))
+    return views, np.array(bounds)

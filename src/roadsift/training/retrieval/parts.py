@@ -1,0 +1,68 @@
+"""Which tracks can be read, and which of them a model was trained on."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from roadsift.datasets.described import Described, DescribedData
+from roadsift.datasets.images import pack_paths
+from roadsift.errors import UsageError
+from roadsift.files import replacing
+from roadsift.footage.files import fingerprint
+from roadsift.training.machine import Machine
+from roadsift.training.pictures import Pictures
+
+_TRAINED_ON = "trained-on.npy"
+
+
+def readable(tracks: list[Described], machine: Machine) -> list[Described]:
+    """Without the crops that cannot be read, which a note counts. Whole frames are too slow to read twice."""
+    if not tracks or tracks[0].motion:
+        return tracks
+    files = sorted({view.file for track in tracks for view in track.views})
+    good = {files[row] for row in machine.once(lambda: Pictures(pack_paths(files)).readable(machine.progress))}
+    kept = (replace(track, views=[view for view in track.views if view.file in good]) for track in tracks)
+    return [track for track in kept if track.views]
+
+
+def marks(tracks: Sequence[Described]) -> np.ndarray:
+    """A number for each track that survives moving its data set: from its id, or else its first crop's content."""
+
+    def mark(track: Described) -> int:
+        text = track.key if track.motion else fingerprint(Path(track.views[0].file))
+        return int(hashlib.sha256(text.encode()).hexdigest()[:15], 16)
+
+    return np.fromiter(map(mark, tracks), np.int64, len(tracks))
+
+
+def trained_on(model: Path) -> np.ndarray | None:
+    """The marks of a model's training tracks, if it has kept them."""
+    try:
+        return np.load(model / _TRAINED_ON) if (model / _TRAINED_ON).exists() else None
+    except (OSError, ValueError, EOFError) as error:
+        raise UsageError(f"{model / _TRAINED_ON} is damaged. Run the training command again.") from error
+
+
+def record_training(model: Path, seen: np.ndarray) -> None:
+    with replacing(model / _TRAINED_ON) as path:
+        np.save(path, seen)
+
+
+def tracks_to_score(data: DescribedData, model: Path | None, machine: Machine) -> list[Described]:
+    """The test part. Failing that, every track that the model was not trained on."""
+    seen = trained_on(model) if model else np.empty(0, np.int64)
+    tracks = readable(data.train + data.test if data.held_out and seen is not None else data.test, machine)
+    met = np.isin(marks(tracks), seen) if seen is not None and len(seen) else np.zeros(len(tracks), bool)
+    if met.any() and data.held_out:
+        machine.progress.note(f"There are no test answers. Leaving out the {met.sum():,} tracks that it trained on.")
+        tracks = [track for track, known in zip(tracks, met, strict=True) if not known]
+    elif met.any():
+        machine.progress.note(f"The model trained on {met.sum():,} of the test tracks, so its scores flatter.")
+    elif data.held_out:
+        machine.progress.note(f"There are no test answers, so {len(tracks):,} training tracks are scored.")
+    if not tracks:
+        raise UsageError(f"{data.root} has no tracks to test on that the model was not trained on.")
+    return tracks

@@ -37,7 +37,8 @@ def attributes(data: Path, scratch: Path, kept: Path) -> Iterator[Figure]:
 def cars(data: Path, scratch: Path, kept: Path) -> Iterator[Figure]:
     if not (folder := data / "stanford-cars").is_dir():
         sys.exit(f"This benchmark needs Stanford Cars in {folder}.")
-    yield Figure("Stanford Cars: minutes", _train("classify", folder, scratch / "model"))
+    (recipe := scratch / "short.toml").write_text("[schedule]\nepochs = 2")
+    yield Figure("Stanford Cars, two epochs: minutes", _train("classify", folder, scratch / "model", recipe))
     figures = _evaluate("classify", folder, scratch / "model", kept / "cars.png")
     yield Figure("Stanford Cars: top-1", figures["top1"], beside=f"constant: {figures['constant_top1']:.3f}")
     yield Figure("Stanford Cars: top-5", figures["top5"])
@@ -63,8 +64,8 @@ def constant_guess(table: Path) -> dict:
     return scores(labels, np.isin(np.arange(len(counts)), commonest))
 
 
-def _train(task: str, data: Path, model: Path) -> float:
-    return roadsift("train", task, "--data", data, "--out", model).seconds / 60
+def _train(task: str, data: Path, model: Path, recipe: Path | str = "cpu") -> float:
+    return roadsift("train", task, "--data", data, "--out", model, "--recipe", recipe).seconds / 60
 
 
 def _evaluate(task: str, data: Path, model: Path, picture: Path) -> dict:

@@ -4,6 +4,7 @@ import cv2
 import numpy as np
 import pytest
 from clips import write_video
+from score_counts import score as score_counts
 from score_tracks import score
 
 from roadsift import Library
@@ -32,6 +33,7 @@ def test_the_labelled_clips_are_tracked_well(london, data, tmp_path):
     assert scores["found"] >= 0.84
     assert scores["extra"] <= 0.25
     assert scores["far_recall"] >= 0.47
+    assert score_counts(data / "jamcam", tmp_path)["error"] <= 0.10
 
 
 def test_cars_from_above_are_cars_whatever_single_frames_say(library, data):

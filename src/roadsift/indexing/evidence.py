@@ -12,6 +12,8 @@ from roadsift.tracks.path import KeyFrames
 _SURE, _SURE_AT_ONCE, _SURE_IN_A_PHOTO = 0.86, 0.98, 0.8
 _TRAVEL = 1.5
 """What moves by this many times its size is probably traffic, whatever the detector calls it."""
+_RIDING = 1.5
+"""Whoever covers this many times their own height in a second is not walking."""
 _CLEAR = 48
 # The detector's classes under which each type turns up.
 _SEEN_AS = {
@@ -55,11 +57,15 @@ def weigh(kinds: np.ndarray, path: KeyFrames, is_whole: bool) -> Evidence | None
     if vehicle[: max(2, len(vehicle) // 4)].mean() >= _SURE:
         # Walking legs are often taken for a bicycle.
         return Evidence(mean, 0.5 if KINDS[mean.argmax()] in ("bicycle", "person") else 0.0)
+    distance = np.linalg.norm(np.ptp(centres(path.boxes), axis=0))
+    travels = distance >= _TRAVEL * sizes(path.boxes).mean()
+    # A rider hides most of a small motorbike, and is gone after a few detections.
+    if travels and distance >= _RIDING * sizes(path.boxes)[:, 1].mean() * np.ptp(path.times) and vehicle[0] >= 0.5:
+        return Evidence(mean, 0.5)
     afoot = mean[PERSON] > 2 * mean[TWO_WHEELERS].sum() and mean.argmax() == PERSON
     if afoot or (kinds.sum(1) >= _SURE).sum() < 2:
         return None
-    travel = np.linalg.norm(np.ptp(centres(path.boxes), axis=0)) / sizes(path.boxes).mean()
-    return Evidence(mean, 0.9) if travel >= _TRAVEL else _by_look_alone(mean, path.boxes)
+    return Evidence(mean, 0.9) if travels else _by_look_alone(mean, path.boxes)
 
 
 def weigh_still(kinds: np.ndarray, box: np.ndarray) -> Evidence | None:

@@ -47,6 +47,7 @@ class _Step:
         self.now = span.samples[-1]
         self.size = span.picture.shape[1::-1]
         self.boxes, self.strength = span.detections.boxes, span.detections.strength
+        self.vehicle = span.detections.vehicle
         self.moving = [one for one in live if earlier and not one.is_hidden]
 
     def run(self) -> list[Pass]:
@@ -64,6 +65,7 @@ class _Step:
         lost = [i for i, one in enumerate(self.moving) if one not in matches]
         meeting = self._meeting(forward[lost, None], backward[None, :, len(samples) - 1 :: -1])
         matches |= {self.moving[lost[a]]: new[b] for a, b in best_pairs(meeting * (meeting >= _MATCH))}
+        matches |= self._overtaken(matches)
 
         sightings = self._sightings()
         for one in self.live:
@@ -84,6 +86,9 @@ class _Step:
         for i, one in enumerate(self.live):
             if one in self.moving:
                 moved[i] = iou(clipped(one.box, *self.size), self.boxes)
+                if not one.is_parked:
+                    moved[i] = np.maximum(moved[i], iou(one.entering_box, self.boxes))
+                moved[i] *= ~one.has_left(self.boxes, self.vehicle)
             if one.is_parked and one.is_still_there(self.now):
                 stood[i] = iou(one.known_box, self.boxes)
         moved *= moved >= np.where(self.strength >= _SURE, _MATCH, _UNSURE_MATCH)
@@ -95,6 +100,17 @@ class _Step:
             if stood[i, j] > moved[i, j]:
                 self.live[i].stay(self.now)
         return {self.live[i]: j for i, j in pairs}
+
+    def _overtaken(self, matches: dict[Pass, int]) -> dict[Pass, int]:
+        """Pair what is left by pace alone. Flow sticks to a post or a light that a vehicle passes behind."""
+        lost = [one for one in self.moving if one not in matches]
+        free = [j for j in np.flatnonzero(self.vehicle >= _SURE).tolist() if j not in matches.values()]
+        fits = [iou(one.headed_for(self.now.time)[:, None], self.boxes[free]).max(0, initial=0) for one in lost]
+        fit = np.reshape(fits, (len(lost), len(free)))
+        found = {lost[a]: free[b] for a, b in best_pairs(fit * (fit >= _UNSURE_MATCH))}
+        for one, j in found.items():
+            one.leap(self.boxes[j], self.now)
+        return found
 
     def _meeting(self, forward: np.ndarray, backward: np.ndarray) -> np.ndarray:
         """How well paths agree. One that began cut off by the picture's edge need only lie within the other."""
@@ -108,5 +124,5 @@ class _Step:
 
     def _sightings(self) -> list[Sighting]:
         found = self.span.detections
-        views = qualities(self.boxes, (self.strength + found.vehicle) / 2, *self.size)
+        views = qualities(self.boxes, (self.strength + self.vehicle) / 2, *self.size)
         return [Sighting(*each, self.span.picture) for each in zip(self.boxes, found.kinds, views, strict=True)]

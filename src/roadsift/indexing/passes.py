@@ -1,5 +1,6 @@
 """One thing while it is being followed."""
 
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -9,7 +10,8 @@ import numpy as np
 from roadsift.indexing.change import likeness
 from roadsift.indexing.spans import Sample
 from roadsift.indexing.views import BestViews
-from roadsift.tracks.boxes import centres, clipped, covered, sizes
+from roadsift.inference.detections import VEHICLES
+from roadsift.tracks.boxes import centres, clipped, covered, sides_at_edge, sizes
 from roadsift.tracks.path import KeyFrames
 
 _MOST_MISSES = 5
@@ -20,6 +22,11 @@ _SHIFT = 0.15
 """A thing stands still while its centre stays within this share of its size."""
 _UNCHANGED = 0.85
 _IN_VIEW = 0.35
+_SLIVER = 0.35
+"""A box at the picture's side that is so much narrower than it is high holds little of its vehicle, or none."""
+_PACES = np.array([0.6, 0.8, 1.0, 1.3])
+"""By perspective, a steady vehicle's pace in the picture falls or rises by about these factors between detections."""
+_SURE_VEHICLE, _NO_VEHICLE = 0.7, 0.1
 _REACH, _REACH_IF_LARGE, _LARGE = 0.5, 1.0, 64
 """Seconds by which flow extends a pass before its first detection and after its last. It is surer of many pixels."""
 _DETECTOR_SAY = 0.7
@@ -59,6 +66,8 @@ class Pass:
         self.size = first.picture.shape[1::-1]
         self.views = BestViews()
         self.kinds: list[np.ndarray] = []
+        self._sure_sightings = 0
+        self._detected: deque[tuple[float, np.ndarray]] = deque(maxlen=2)
         self.speed = _speed(approach.rows[-3:])
         self._rows: list[np.ndarray] = []
         self._coasted = NO_STRETCH
@@ -75,6 +84,11 @@ class Pass:
     def known_box(self) -> np.ndarray:
         """Where it was last seen."""
         return self._rows[-1][-1, 2:]
+
+    @property
+    def entering_box(self) -> np.ndarray:
+        """Its box drawn out to each edge that cut off its last detection. Flow carries only the part seen so far."""
+        return np.where(self._cut, [0, 0, *self.size], clipped(self.box, *self.size))
 
     @property
     def is_parked(self) -> bool:
@@ -94,6 +108,25 @@ class Pass:
         """Whether the pixels where it was last seen are as they were."""
         return likeness(self._patch, self._patch_of(sample)) >= _UNCHANGED
 
+    def headed_for(self, now: float) -> np.ndarray:
+        """Boxes at which its last two detections point, whatever flow says. Empty if those tell too little."""
+        if self.is_parked or self.misses > 1 or len(self._detected) < 2 or self._cut.any():
+            return np.empty((0, 4))
+        (before, earlier), (then, box) = self._detected
+        return box + np.tile(centres(box) - centres(earlier), 2) * (now - then) / (then - before) * _PACES[:, None]
+
+    def has_left(self, boxes: np.ndarray, vehicle: np.ndarray) -> np.ndarray:
+        """Which detections, with their probabilities of being vehicles, show only where this vehicle was.
+
+        Flow leaves a box on the picture's edge or on a lamp that the vehicle passed. What the detector makes
+        of those would keep it there.
+        """
+        if self.is_parked or self._sure_sightings < max(2, len(self.kinds) / 2):
+            return np.zeros(len(boxes), bool)
+        # A large thing of another kind may be a car seen from above.
+        halted = np.abs(self.speed).max() < _SHIFT * sizes(self.box).mean() and sizes(self.box).max() < _LARGE
+        return (self._is_sliver(boxes) & (vehicle < _SURE_VEHICLE)) | (halted & (vehicle < _NO_VEHICLE))
+
     def coast(self, moved: Stretch) -> None:
         self.speed = _speed(np.vstack([self._latest, moved.rows])[-4:])
         before = self._coasted
@@ -104,12 +137,17 @@ class Pass:
         self.speed = np.zeros(2)
         self._coasted = stretch([sample], self.known_box[None], np.ones(1, bool))
 
+    def leap(self, box: np.ndarray, sample: Sample) -> None:
+        """Flow has lost it, so it goes straight to its next detection."""
+        self._coasted = stretch([sample], box[None], np.zeros(1, bool))
+        self.speed = _speed(np.vstack([self._rows[-1][-1], self._coasted.rows]))
+
     def confirm(self, sighting: Sighting, sample: Sample) -> None:
         """Correct the box by a detection, and spread the correction over the frames since the last one."""
         rows, last = self._coasted.rows, self._rows[-1][-1]
         rows[:, 2:] = clipped(rows[:, 2:], *self.size)
         say = max(_DETECTOR_SAY * min(sighting.kinds.sum(), 1), 1 / (len(self.kinds) + 1))
-        correction = (sighting.box - rows[-1, 2:]) * (say if self._coasted.held.all() else 1)
+        correction = (sighting.box - rows[-1, 2:]) * (say if self._coasted.held.all() and not self._cut.any() else 1)
         rows[:, 2:] += ((rows[:, :1] - last[0]) / (rows[-1, 0] - last[0])) * correction
         if np.abs(centres(rows[-1, 2:]) - centres(self._rest)).max() > _SHIFT * sizes(self._rest).mean():
             self._rest, self._resting_since = rows[-1, 2:], sample.time
@@ -145,17 +183,25 @@ class Pass:
 
     def _note(self, sighting: Sighting, sample: Sample) -> None:
         self._patch = self._patch_of(sample)
+        self._cut = sides_at_edge(sighting.box, *self.size)
+        self._detected.append((sample.time, sighting.box))
         self.kinds.append(sighting.kinds)
+        self._sure_sightings += sighting.kinds[VEHICLES].sum() >= _SURE_VEHICLE
         self.views.offer(sighting.quality, sample.time, sighting.box, sighting.picture)
 
     def _reach(self, rows: np.ndarray, held: np.ndarray, detected_at: float) -> np.ndarray:
         """The rows, leading away from a detection, for as long as they can be believed."""
         reach = np.where(sizes(rows[:, 2:]).min(1) >= _LARGE, _REACH_IF_LARGE, _REACH)
         believed = held & self._in_view(rows[:, 2:]) & (np.abs(rows[:, 1] - detected_at) <= reach)
+        believed &= ~self._is_sliver(rows[:, 2:]) | (rows[:, 1] == detected_at)
         return rows[: np.cumprod(believed).sum()]
 
     def _in_view(self, boxes: np.ndarray) -> np.ndarray:
         return covered(boxes, np.array([0, 0, *self.size])) >= _IN_VIEW
+
+    def _is_sliver(self, boxes: np.ndarray) -> np.ndarray:
+        width, height = sizes(clipped(boxes, *self.size)).T
+        return sides_at_edge(boxes, *self.size)[:, ::2].any(1) & (width < _SLIVER * height)
 
     def _patch_of(self, sample: Sample) -> np.ndarray:
         box = self.known_box * np.tile(np.divide(sample.grey.shape[::-1], self.size), 2)

@@ -41,10 +41,15 @@ def clipped(boxes: np.ndarray, width: float, height: float) -> np.ndarray:
     return boxes.clip(0, [width, height, width, height])
 
 
+def sides_at_edge(boxes: np.ndarray, width: int, height: int) -> np.ndarray:
+    """Whether each side of each box lies at the edge of the picture."""
+    room = np.concatenate([boxes[..., :2], [width, height] - boxes[..., 2:]], -1)
+    return room < 1 + 0.005 * max(width, height)
+
+
 def edges_touched(boxes: np.ndarray, width: int, height: int) -> np.ndarray:
     """How many sides of each box lie at the edge of the picture."""
-    room = np.concatenate([boxes[..., :2], [width, height] - boxes[..., 2:]], -1)
-    return (room < 1 + 0.005 * max(width, height)).sum(-1)
+    return sides_at_edge(boxes, width, height).sum(-1)
 
 
 def cut_out(picture: np.ndarray, box: np.ndarray) -> np.ndarray:

@@ -27,7 +27,7 @@ _STEPS, _WARM = 25, 5
 
 def steps(data: Path, scratch: Path, kept: Path) -> Iterator[Figure]:
     recipe = cpu().but(whitening_rank=0, schedule={"most_steps": _STEPS}, residual_schedule={"most_steps": 1})
-    clock = _Clock()
+    clock = Clock()
     plain = _per_step(_plain_loop(data / "two-cameras", recipe))
     train([data / "two-cameras"], scratch / "model", recipe, device="cpu", progress=clock)
     ours = _per_step(clock.ticks)
@@ -39,11 +39,17 @@ def _per_step(ticks: list[float]) -> float:
     return float(np.diff(ticks[_WARM:]).mean())
 
 
-class _Clock(Progress):
+class Clock(Progress):
+    """Keeps how long each task took, and when the last one advanced."""
+
+    def __init__(self):
+        self.seconds = {}
+
     @contextmanager
     def task(self, title, total, unit):
-        self.ticks = []
+        self.ticks, began = [], time.perf_counter()
         yield lambda amount: self.ticks.append(time.perf_counter())
+        self.seconds[title] = time.perf_counter() - began
 
 
 def _plain_loop(root: Path, recipe: ReidRecipe) -> list[float]:

@@ -5,12 +5,14 @@ from typing import Annotated
 
 import typer
 
+from roadsift.cli import retrieval
 from roadsift.cli.options import AsJson, Device, watching
 from roadsift.cli.output import print_figures
 from roadsift.cli.train import Data
 from roadsift.errors import UsageError
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Score a model on a data set.")
+app.command("retrieval")(retrieval.evaluate)
 
 Model = Annotated[Path, typer.Option("--model", metavar="MODEL", help="The model folder.")]
 Picture = Annotated[Path | None, typer.Option(metavar="FILE", help="Draw some results (.png or .jpg).")]
@@ -75,6 +77,21 @@ def reid(
     else:
         raise UsageError("Give --data, or else --features without --model, --subset, --orientation and --picture.")
     print_figures(figures, as_json)
+
+
+@app.command()
+def pretrain(
+    data: Data,
+    model: Model,
+    probe: Annotated[Path | None, typer.Option(metavar="DIR", help="Classes, for a linear probe.")] = None,
+    match: Annotated[Path | None, typer.Option(metavar="DIR", help="Identities, for retrieval.")] = None,
+    device: Device = "auto",
+    as_json: AsJson = False,
+) -> None:
+    """The error of reconstruction, and what the frozen encoder can tell."""
+    from roadsift.training.pretraining.evaluate import evaluate
+
+    print_figures(evaluate(data, model, probe=probe, match=match, device=device, progress=watching()), as_json)
 
 
 @app.command()

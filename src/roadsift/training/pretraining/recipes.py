@@ -80,7 +80,7 @@ class PretrainRecipe(Recipe):
     """The most that one process takes at a time. Lower it if memory is short."""
     least_area: float = Field(default=0.2, gt=0, le=1)
     crops: int = Field(default=8, ge=0, le=256)
-    """Fixed random crops of each picture, whose teacher outputs are stored. With 0, each is new and the teacher live."""
+    """Fixed crops of each picture, whose teacher outputs are stored. With 0, each is new and the teacher runs live."""
     compile: bool = True
     """On a GPU. On a CPU it gains too little to repay the wait."""
     weights: Weights = Weights()
@@ -123,7 +123,7 @@ def cpu() -> PretrainRecipe:
         compile=False,
         checkpoint_seconds=60,
         structure={"hidden": 256, "bottleneck": 64, "classes": 512, "momentum": 0.99},
-        schedule={"epochs": 100, "most_steps": 2500, "learning_rate": 1e-3},
+        schedule={"epochs": 100, "most_steps": 2000, "learning_rate": 1e-3},
     )
 
 

@@ -1,5 +1,6 @@
 """What the frozen networks say about the data, worked out once. An interrupted run keeps what is done."""
 
+import math
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -19,20 +20,22 @@ from roadsift.training.machine import Machine
 from roadsift.training.pictures import Pictures, in_shares
 from roadsift.training.pretraining.crops import Crops
 
-_SHARD = 8192
+_LEAST_SHARD, _MOST_SHARDS = 256, 200
+"""Each shard holds a file open."""
 _BDCN_SIDE, _BDCN_BATCH = 320, 4
 
 
 def teacher_outputs(crops: Crops, teacher: FrozenModel, folder: Path, machine: Machine) -> list[np.ndarray]:
     """For each fixed crop of each picture. They stay on disk, where all the loaders share them."""
     count, side = crops.recipe.crops, teacher.side
+    length = max(_LEAST_SHARD, math.ceil(len(crops.pictures) / _MOST_SHARDS))
 
     def cut(row: int) -> list[np.ndarray]:
         picture = crops.pictures[row]
         return [crops.fixed(picture, row, which).of(picture, side) for which in range(count)]
 
     def shard(first: int) -> np.ndarray:
-        rows = range(first, min(first + _SHARD, len(crops.pictures)))
+        rows = range(first, min(first + length, len(crops.pictures)))
 
         def work(places: list[int]) -> list[np.ndarray]:
             pixels = torch.from_numpy(np.array([*readers.map(cut, (rows[place] for place in places))]))
@@ -42,7 +45,7 @@ def teacher_outputs(crops: Crops, teacher: FrozenModel, folder: Path, machine: M
         return runs.kept(folder / f"{first}.npy", lambda: in_shares(title, len(rows), work, machine)[0], machine)
 
     with ThreadPoolExecutor() as readers:
-        return [shard(first) for first in range(0, len(crops.pictures), _SHARD)]
+        return [shard(first) for first in range(0, len(crops.pictures), length)]
 
 
 def given_maps(folder: Path, files: Files, roots: Sequence[Path]) -> Pictures:

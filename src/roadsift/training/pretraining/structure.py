@@ -74,7 +74,7 @@ class StructuralPrior(nn.Module):
 
     def targets(self, network: MaskedAutoencoder, contours: Tensor, hidden: Tensor) -> list[Tensor]:
         """The teacher sees every patch of the contours, in place. Only the hidden ones go through its head."""
-        encoder = self.teacher["encoder"] if "encoder" in self.teacher else network.encoder
+        encoder = getattr(self.teacher, "encoder", network.encoder)
         with torch.no_grad():
             tokens = encoder(network.normalise(255 * contours[..., None].expand(-1, -1, -1, 3)))
             chosen = tokens[:, 0], picked(tokens[:, network.encoder.prefix :], hidden)

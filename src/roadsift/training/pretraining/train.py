@@ -45,7 +45,7 @@ def train(
     Runs that are given one `cache` folder share the teacher's stored outputs.
     """
     recipe, out, roots = load_recipe(recipe, RECIPES), Path(out), [data_folder(Path(root)) for root in data]
-    machine, cache = Machine(device, recipe.precision, progress), cache or out / "checkpoints"
+    machine, cache = Machine(device, recipe.precision, progress), cache or out / "cache"
     parts = max(math.ceil(recipe.batch / machine.processes / recipe.at_once), recipe.schedule.accumulate)
     at_once = max(recipe.batch // machine.processes // parts, 1)
     sets = [machine.once(lambda root=root: _training_part(root, machine.progress)) for root in roots]  # type: ignore[misc]

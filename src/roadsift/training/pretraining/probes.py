@@ -1,0 +1,75 @@
+"""Judge an encoder as it is, without fine-tuning."""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from roadsift.datasets.classes import read_classes
+from roadsift.datasets.reid import read_reid
+from roadsift.matching.pipeline import Steps
+from roadsift.models.base import TrainedNetwork
+from roadsift.models.starts import Start
+from roadsift.models.vit import Encoder
+from roadsift.training.machine import Machine
+from roadsift.training.pictures import Pictures, outputs
+from roadsift.training.reid.evaluate import TestPart, with_answers
+from roadsift.training.tuning import share_of
+
+_FEW, _DRAWS = 0.1, 5
+
+
+class FrozenEncoder(TrainedNetwork):
+    def __init__(self, start: Start, size: int) -> None:
+        super().__init__(start.preprocessing(size))
+        self.encoder = Encoder(start.shape, self.preprocessing.size)
+        start.fill(self.encoder)
+
+    def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
+        return (self.encoder.summary(self.normalise(pixels)),)
+
+
+def probe(network: TrainedNetwork, root: Path, machine: Machine) -> dict[str, float]:
+    """Top-1 of a linear classifier with all the labels, and its mean over five draws of a tenth of them."""
+    data, parts = read_classes(root), []
+    for part in (data.train, data.test):
+        part = part[machine.once(lambda part=part: Pictures(part.paths).readable(machine.progress))]  # type: ignore[misc]
+        parts.append((_features(network, Pictures(part.paths), machine), part.labels))
+    (features, labels), (tested, answers) = parts
+
+    def top1(share: float, draw: int) -> float:
+        rows = share_of(labels, share, draw)
+        return float((linear_guesses(features[rows], labels[rows], tested) == answers).mean())
+
+    return {"top1_tenth": float(np.mean([top1(_FEW, draw) for draw in range(_DRAWS)])), "top1": top1(1, 0)}
+
+
+def match(network: TrainedNetwork, root: Path, machine: Machine) -> dict[str, float]:
+    """Re-identification by the cosine of centred features, under the data set's own protocol."""
+    test = TestPart(with_answers(read_reid(root)), machine)
+    features = _features(network, test.pictures, machine)
+    figures = test.figures(test.scores([features - features.mean(0)], Steps()))
+    return {name: figures[name] for name in ("mAP", "rank1")}
+
+
+def linear_guesses(features: np.ndarray, labels: np.ndarray, tested: np.ndarray) -> np.ndarray:
+    """Logistic regression on standardised features, with a unit Gaussian prior on the weights."""
+    mean, deviation = features.mean(0), features.std(0) + 1e-6
+    inputs, classes = torch.tensor((features - mean) / deviation), int(labels.max()) + 1
+    weights, bias = torch.zeros(classes, inputs.shape[1], requires_grad=True), torch.zeros(classes, requires_grad=True)
+    solver = torch.optim.LBFGS([weights, bias], max_iter=500, history_size=20, line_search_fn="strong_wolfe")
+
+    def loss() -> Tensor:
+        solver.zero_grad()
+        total = functional.cross_entropy(functional.linear(inputs, weights, bias), torch.tensor(labels))
+        (total := total + weights.square().sum() / 2 / len(inputs)).backward()
+        return total
+
+    solver.step(loss)
+    return ((tested - mean) / deviation @ weights.detach().numpy().T + bias.detach().numpy()).argmax(1)
+
+
+def _features(network: TrainedNetwork, pictures: Pictures, machine: Machine) -> np.ndarray:
+    return outputs(network, pictures.__getitem__, len(pictures), machine)[0]

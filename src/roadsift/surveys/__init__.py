@@ -1,0 +1,1 @@
+"""Journeys across cameras and counts over lines, from stored tracks."""

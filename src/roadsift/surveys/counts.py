@@ -1,0 +1,166 @@
+"""Count one camera's vehicles over lines, and from one line to another."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from itertools import product
+from typing import Any
+from zoneinfo import ZoneInfo
+
+import numpy as np
+
+from roadsift.errors import UsageError
+from roadsift.surveys.gates import Footprints, Line, Polygon
+from roadsift.surveys.intervals import Covered, boundaries, seconds_covered
+from roadsift.tracks.labels import TYPES
+from roadsift.tracks.track import Track
+
+INTERVAL = 900.0
+MOST_CELLS = 1_000_000
+ALL = "all"
+"""The class of the rows of a count in which nothing crossed."""
+_LEAST_FOOTAGE = 1e-3
+
+
+@dataclass(frozen=True)
+class Movement:
+    """Across one line and later across another, whichever way."""
+
+    entry: Line
+    exit: Line
+
+    def __post_init__(self) -> None:
+        if self.entry == self.exit:
+            raise UsageError(f"A movement needs two lines, and this one has {self.entry.label} twice.")
+
+
+@dataclass(frozen=True, slots=True)
+class Cell:
+    camera: str
+    line: str
+    """The line or, for a movement, its entry."""
+    direction: str
+    """down, up, right or left; for a movement, "to" and its exit."""
+    type: str
+    start: datetime
+    """On the camera's local clock."""
+    end: datetime
+    coverage: float
+    """The share of the interval that footage covers."""
+    time_is_guess: bool
+    tracks: tuple[str, ...] = field(repr=False)
+
+    @property
+    def count(self) -> int | None:
+        """None where there is no footage. A partly covered interval is not scaled up."""
+        return len(self.tracks) if self.coverage or self.tracks else None
+
+    def summary(self) -> dict[str, Any]:
+        """Plain values, for JSON."""
+        return {
+            "camera": self.camera,
+            "line": self.line,
+            "direction": self.direction,
+            "type": self.type,
+            "start": self.start.isoformat(),
+            "end": self.end.isoformat(),
+            "count": self.count,
+            "coverage": self.coverage,
+            "time_is_guess": self.time_is_guess,
+            "tracks": list(self.tracks),
+        }
+
+
+def count_tracks(
+    tracks: Sequence[Track],
+    gates: Sequence[Line | Movement],
+    *,
+    camera: str,
+    zone: str,
+    covered: Covered,
+    interval: float = INTERVAL,
+    classes: Mapping[str, str | None] | None = None,
+    masks: Sequence[Polygon] = (),
+    after: datetime | None = None,
+    before: datetime | None = None,
+) -> list[Cell]:
+    """A cell for each interval, gate, direction and class, from the first footage to the last.
+
+    Args:
+        covered: The stretches that the camera recorded, on the clock of its tracks.
+        interval: In seconds.
+        classes: The user's class for a type, or None to leave it out. Other types keep their names.
+        masks: Parts of the picture in which crossings are not counted.
+        after, before: Only crossings from the one until the other count, and only that footage.
+    """
+    if not gates:
+        raise UsageError("Give a line or a movement to count.")
+    named = _classes(classes or {})
+    covered = [(max(start, after or start), min(end, before or end)) for start, end in covered]
+    covered = [(start, end) for start, end in covered if start < end]
+    if not covered:
+        return []
+    first, last = min(start for start, _ in covered).timestamp(), max(end for _, end in covered).timestamp()
+    edges = boundaries(first, last, interval, local := ZoneInfo(zone))
+    earliest, latest = after.timestamp() if after else -np.inf, before.timestamp() if before else np.inf
+
+    tracks = [track for track in tracks if named.get(track.type, track.type)]
+    columns, behind, guessed = [], defaultdict(list), set()
+    for label, direction, crossed, times in _passages(Footprints.of(tracks), gates, masks):
+        if (label, direction) in columns:
+            raise UsageError(f"The line or movement '{label}' is given twice. Give each a name of its own.")
+        crossed = np.flatnonzero(crossed & (times >= earliest) & (times < latest))
+        crossed = crossed[np.argsort(times[crossed], kind="stable")]
+        slots = (edges.searchsorted(times[crossed], "right") - 1).clip(0, len(edges) - 2)
+        for track, slot in zip((tracks[one] for one in crossed), slots.tolist(), strict=True):
+            behind[slot, len(columns), named.get(track.type) or track.type].append(track.id)
+            if track.time_is_guess:
+                guessed.add(slot)
+        columns.append((label, direction))
+
+    present = {kind for _, _, kind in behind} | {kind for kind in (classes or {}).values() if kind}
+    present = {kind.strip() for kind in present}
+    kinds = [kind for kind in dict.fromkeys([*named.values(), *sorted(present)]) if kind in present] or [ALL]
+    if (len(edges) - 1) * len(columns) * len(kinds) > MOST_CELLS:
+        raise UsageError(f"That count has more than {MOST_CELLS:,} cells. Give a longer interval or a shorter time.")
+    seconds, moments = seconds_covered(covered, edges), [datetime.fromtimestamp(edge, local) for edge in edges]
+    shares = np.where(seconds < _LEAST_FOOTAGE, 0, (seconds / np.diff(edges)).round(4).clip(1e-4)).tolist()
+    return [
+        Cell(
+            camera,
+            *columns[column],
+            str(kind),
+            moments[slot],
+            moments[slot + 1],
+            shares[slot],
+            slot in guessed,
+            tuple(behind.get((slot, column, str(kind)), ())),
+        )
+        for slot, column, kind in product(range(len(shares)), range(len(columns)), kinds)
+    ]
+
+
+def _classes(classes: Mapping[str, str | None]) -> dict[str, str | None]:
+    """The class of each type."""
+    given = {name.strip().lower(): (kind or "").strip() or None for name, kind in classes.items()}
+    if unknown := sorted(given.keys() - set(TYPES)):
+        raise UsageError(f"'{unknown[0]}' is not a type. The types are: {', '.join(TYPES)}.")
+    return {name: given.get(name, name) for name in TYPES}
+
+
+def _passages(
+    footprints: Footprints, gates: Sequence[Line | Movement], masks: Sequence[Polygon]
+) -> Iterator[tuple[str, str, np.ndarray, np.ndarray]]:
+    """For each gate and direction: their names, whether each track passed, and when."""
+    ends = [line for gate in gates if isinstance(gate, Movement) for line in (gate.entry, gate.exit)]
+    lines = {*ends, *(gate for gate in gates if isinstance(gate, Line))}
+    crossings = {line: footprints.crossings(line, masks) for line in lines}
+    for gate in gates:
+        if isinstance(gate, Line):
+            for direction, way in zip(gate.directions, (1, -1), strict=True):
+                yield gate.label, direction, crossings[gate].ways == way, crossings[gate].times
+        else:
+            entered, left = crossings[gate.entry], crossings[gate.exit]
+            passed = (entered.ways != 0) & (left.ways != 0) & (entered.times < left.times)
+            yield gate.entry.label, f"to {gate.exit.label}", passed, entered.times

@@ -1,0 +1,119 @@
+"""When each track crosses a line, and which way."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from roadsift.errors import UsageError
+from roadsift.tracks.track import Track
+
+_PARKED = 0.2
+"""A box whose centre keeps within this share of its size has not gone anywhere."""
+_FARTHEST = 100_000
+
+Polygon = Sequence[Sequence[float]]
+
+
+@dataclass(frozen=True)
+class Line:
+    """A segment, in pixels of the upright picture."""
+
+    x1: float
+    y1: float
+    x2: float
+    y2: float
+    name: str = ""
+
+    def __post_init__(self) -> None:
+        if not (np.abs([self.x1, self.y1, self.x2, self.y2]) <= _FARTHEST).all():
+            raise UsageError(f"The line {self.label} has an end that is no pixel of a picture.")
+        if (self.x1, self.y1) == (self.x2, self.y2):
+            raise UsageError(f"The line {self.label} starts where it ends.")
+
+    @property
+    def label(self) -> str:
+        return self.name or f"{self.x1:g},{self.y1:g} to {self.x2:g},{self.y2:g}"
+
+    @property
+    def directions(self) -> tuple[str, str]:
+        """The ways across it in the picture. They are the same whichever end was drawn first."""
+        return ("down", "up") if abs(self.x2 - self.x1) >= abs(self.y2 - self.y1) else ("right", "left")
+
+    def places(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """How far each point is towards the lower or right side, and where it lies along the line, from 0 to 1."""
+        along, offsets = np.array([self.x2 - self.x1, self.y2 - self.y1], float), points - [self.x1, self.y1]
+        normal = np.array([-along[1], along[0]])
+        normal *= np.sign(normal[int(self.directions[0] == "down")])
+        return offsets @ normal, offsets @ along / (along @ along)
+
+
+@dataclass(frozen=True)
+class Crossings:
+    """For each track, its one crossing of a line."""
+
+    ways: np.ndarray
+    """1 for the line's first direction, -1 for its second, and 0 if it did not cross."""
+    times: np.ndarray
+    """In seconds since 1970."""
+
+
+@dataclass(frozen=True)
+class Footprints:
+    """The middle of the bottom of the box, where a vehicle meets the road, at the key frames of all tracks."""
+
+    points: np.ndarray
+    times: np.ndarray
+    owners: np.ndarray
+    moved: np.ndarray
+    """For each track."""
+
+    @classmethod
+    def of(cls, tracks: Sequence[Track]) -> Self:
+        rows = np.concatenate([np.empty((0, 6)), *(track.path.rows for track in tracks)])
+        lengths = np.array([len(track.path.rows) for track in tracks], int)
+        firsts, owners = lengths.cumsum() - lengths, np.repeat(np.arange(len(tracks)), lengths)
+        starts = np.array([track.start.timestamp() for track in tracks]) - rows[firsts, 1]
+        middles, sizes = (rows[:, 2:4] + rows[:, 4:]) / 2, rows[:, 4:] - rows[:, 2:4]
+        reach = np.maximum.reduceat(middles, firsts) - np.minimum.reduceat(middles, firsts)
+        # A detector that takes in more or less of a parked vehicle moves one side of its box, and not the other.
+        slid = np.maximum.reduceat(rows[:, 2:], firsts) - np.minimum.reduceat(rows[:, 2:], firsts)
+        reach = np.minimum(reach, np.minimum(slid[:, :2], slid[:, 2:]))
+        moved = (reach > _PARKED * np.minimum.reduceat(sizes, firsts)).any(1)
+        return cls(np.c_[middles[:, 0], rows[:, 5]], starts[owners] + rows[:, 1], owners, moved)
+
+    def crossings(self, line: Line, masks: Sequence[Polygon] = ()) -> Crossings:
+        """Crossings forth and back cancel, so a box that wobbles counts once, when it last crosses."""
+        across, along = line.places(self.points)
+        beyond = across >= 0
+        steps = np.flatnonzero((beyond[:-1] != beyond[1:]) & (self.owners[:-1] == self.owners[1:]))
+        shares = across[steps] / (across[steps] - across[steps + 1])
+
+        def between(values: np.ndarray) -> np.ndarray:
+            return (values[steps].T + shares * (values[steps + 1] - values[steps]).T).T
+
+        place, count = between(along), len(self.moved)
+        seen = (place >= 0) & (place <= 1)
+        for mask in masks:
+            seen &= ~_inside(between(self.points), _corners(mask))
+        owners, ways, times = self.owners[steps][seen], np.where(beyond[steps], -1, 1)[seen], between(self.times)[seen]
+        net = np.sign(np.bincount(owners, ways, count)).astype(int) * self.moved
+        latest = np.full(count, -np.inf)
+        np.maximum.at(latest, owners[ways == net[owners]], times[ways == net[owners]])
+        return Crossings(net, latest)
+
+
+def _corners(mask: Polygon) -> np.ndarray:
+    if len(mask) < 3 or any(len(corner) != 2 for corner in mask) or not np.isfinite(mask).all():
+        raise UsageError("A mask needs three or more corners, each an x and a y.")
+    return np.array(mask, float)
+
+
+def _inside(points: np.ndarray, corners: np.ndarray) -> np.ndarray:
+    """By the even-odd rule."""
+    (x, y), inside = points.T, np.zeros(len(points), bool)
+    for (x1, y1), (x2, y2) in zip(corners, np.roll(corners, 1, 0), strict=True):
+        if y1 != y2:
+            inside ^= ((y1 > y) != (y2 > y)) & (x < x1 + (y - y1) * (x2 - x1) / (y2 - y1))
+    return inside

@@ -1,0 +1,157 @@
+"""Follow vehicles from camera to camera."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+
+from roadsift.errors import UsageError
+from roadsift.matching.assigning import Pairs
+from roadsift.matching.reducing import Reader, comparable
+from roadsift.matching.whitening import Whitening
+from roadsift.surveys.chains import Chain, Chains
+from roadsift.surveys.clocks import ClockHint, clock_hints
+from roadsift.surveys.pairing import Seen, pair_cameras
+from roadsift.surveys.sightings import Sightings
+
+LEAST_CONFIDENCE = 0.6
+_SURE = 0.7
+"""Links at least this likely are used to compare clocks."""
+
+Verdicts = Collection[tuple[str, str]]
+
+
+@dataclass(frozen=True)
+class Link:
+    tracks: tuple[str, str]
+    confidence: float
+    confirmed: bool
+
+
+@dataclass(frozen=True)
+class Journey:
+    tracks: tuple[str, ...]
+    """Ids, in order of time. Those without a time come last, by camera."""
+    cameras: tuple[str, ...]
+    times: tuple[float | None, ...]
+    """The middle of each pass in seconds since 1970, with certainly wrong clocks put right."""
+    confidence: float
+    """The probability that all its tracks show one vehicle."""
+    links: tuple[Link, ...]
+    """Those on which it rests. They need not join tracks that follow each other."""
+
+    def summary(self) -> dict[str, Any]:
+        """Plain values, for JSON."""
+        known = [time for time in self.times if time is not None]
+        return {
+            "tracks": list(self.tracks),
+            "confidence": round(self.confidence, 3),
+            "cameras": list(self.cameras),
+            "seconds": round(known[-1] - known[0], 1) if len(known) == len(self.times) else None,
+            "links": [
+                {"tracks": list(link.tracks), "confidence": round(link.confidence, 3), "confirmed": link.confirmed}
+                for link in self.links
+            ],
+        }
+
+
+@dataclass(frozen=True)
+class Journeys:
+    journeys: list[Journey]
+    """By the time at which they start."""
+    clocks: list[ClockHint]
+
+
+def find_journeys(
+    sightings: Sightings,
+    read: Reader,
+    whitening: Whitening,
+    *,
+    confirmed: Verdicts = (),
+    rejected: Verdicts = (),
+    least_confidence: float = LEAST_CONFIDENCE,
+) -> Journeys:
+    """The vehicles that more than one camera saw. A track is in one journey at most.
+
+    Args:
+        confirmed, rejected: Pairs of ids that the user says are one vehicle, or are not. Unknown ids are passed over.
+    """
+    if not 0 < least_confidence <= 1:
+        raise UsageError(f"A confidence is above 0 and at most 1, not {least_confidence}.")
+    chains, same, different = _honoured(sightings.ids, sightings.cameras, confirmed, rejected)
+    found = {}
+    if len(sightings.names) > 1:
+        vectors = comparable(sightings.ids, read, whitening, len(sightings.names))
+        found = dict(_links(sightings, vectors, same, different))
+    hints = clock_hints(sightings, {key: np.c_[p.rows, p.columns][p.values >= _SURE] for key, p in found.items()})
+
+    links = Pairs.union([some[some.values >= least_confidence] for some in found.values()])
+    links = links[np.argsort(-links.values, kind="stable")]
+    for link in zip(links.rows.tolist(), links.columns.tolist(), links.values.tolist(), strict=True):
+        chains.offer(*link, least_confidence)
+
+    shifts = {hint.camera: hint.shift for hint in hints if hint.certain}
+    times = sightings.times + np.array([shifts.get(name, 0) for name in sightings.names])[sightings.cameras]
+    journeys = [_journey(chain, sightings, times) for chain in chains.joined()]
+    return Journeys(sorted(journeys, key=lambda one: (one.times[0] is None, one.times[0], one.tracks)), hints)
+
+
+def check_verdicts(confirmed: Verdicts, rejected: Verdicts) -> None:
+    """Raise a UsageError if no journeys could honour them all."""
+    ids = sorted({one for pair in (*confirmed, *rejected) for one in pair})
+    _honoured(ids, np.zeros(len(ids), int), confirmed, rejected)
+
+
+def _honoured(
+    ids: list[str], cameras: np.ndarray, confirmed: Verdicts, rejected: Verdicts
+) -> tuple[Chains, list[tuple[int, int]], list[tuple[int, int]]]:
+    """Chains of the confirmed links, and the pairs of tracks that are known to be one vehicle and to be two."""
+    places = {one: place for place, one in enumerate(ids)}
+    same, different = (
+        sorted((places[one], places[other]) for one, other in pairs if one in places and other in places)
+        for pairs in (confirmed, rejected)
+    )
+    chains = Chains(cameras, different)
+    for one, other in same:
+        if not chains.confirm(one, other):
+            raise UsageError(
+                f"Confirming {ids[one]} with {ids[other]} joins two tracks whose link is rejected. Withdraw either."
+            )
+    return chains, [pair for chain in chains.joined() for pair in combinations(chain.tracks, 2)], different
+
+
+def _links(
+    sightings: Sightings, vectors: np.ndarray, *verdicts: list[tuple[int, int]]
+) -> Iterator[tuple[tuple[int, int], Pairs]]:
+    """The links of each pair of cameras."""
+    order, cameras = np.lexsort((sightings.ids, sightings.times)), sightings.cameras
+    members = [order[cameras[order] == camera] for camera in range(len(sightings.names))]
+    places = np.empty(len(order), int)
+    for tracks in members:
+        places[tracks] = np.arange(len(tracks))
+    seen = [Seen(vectors[tracks], sightings.times[tracks]) for tracks in members]
+    said = defaultdict(list)
+    for kind, pairs in enumerate(verdicts):
+        for one, other in (sorted(pair, key=lambda track: cameras[track]) for pair in pairs):
+            said[kind, cameras[one], cameras[other]].append((places[one], places[other]))
+    for first, second in combinations(range(len(members)), 2):
+        known = (np.array(said[kind, first, second], int).reshape(-1, 2) for kind in range(len(verdicts)))
+        links = pair_cameras(seen[first], seen[second], *(Pairs(*pairs.T, np.zeros(len(pairs))) for pairs in known))
+        yield (first, second), Pairs(members[first][links.rows], members[second][links.columns], links.values)
+
+
+def _journey(chain: Chain, sightings: Sightings, times: np.ndarray) -> Journey:
+    ids = sightings.ids
+    when = {track: None if np.isnan(times[track]) else float(times[track]) for track in chain.tracks}
+    tracks = sorted(when, key=lambda track: (when[track] is None, when[track], sightings.cameras[track]))
+    ends = [(sorted(pair, key=tracks.index), confidence) for *pair, confidence in chain.links]
+    return Journey(
+        tuple(ids[track] for track in tracks),
+        tuple(sightings.names[sightings.cameras[track]] for track in tracks),
+        tuple(when[track] for track in tracks),
+        chain.confidence,
+        tuple(Link((ids[one], ids[other]), confidence, confidence == 1) for (one, other), confidence in ends),
+    )

@@ -1,0 +1,128 @@
+"""Match the tracks of two cameras.
+
+Three things are learnt together, by expectation and maximisation: how many vehicles passed both cameras, how alike
+their two tracks look, and how far apart in time they are.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from roadsift.matching.assigning import Beliefs, Pairs, chosen, likeliest
+from roadsift.matching.odds import Looks, Strangers
+from roadsift.matching.reducing import spread_over
+from roadsift.surveys.lags import Lags, chance_lags
+
+_LEARNT_FROM = 2048
+_LONGEST_STOP = 3600.0
+"""Between busy cameras, a partner is sought up to this many seconds outside the usual lags."""
+_BY_LOOK, _BY_TIME = 4, 6
+"""Candidates for each track: from all, and from those at a usual lag."""
+_ROUNDS, _LATER_ROUNDS = 30, 8
+_SETTLED = 0.002
+_SUREST = 0.999
+
+
+@dataclass(frozen=True)
+class Seen:
+    """One camera's tracks in order of time. Those without a time come last."""
+
+    vectors: np.ndarray
+    times: np.ndarray
+    """Seconds, or NaN."""
+
+    def __len__(self) -> int:
+        return len(self.times)
+
+    def __getitem__(self, which: np.ndarray | slice) -> Self:
+        return type(self)(self.vectors[which], self.times[which])
+
+    @property
+    def timed(self) -> int:
+        return int(np.isfinite(self.times).sum())
+
+
+@dataclass(frozen=True)
+class _Learnt:
+    share: float
+    """Of the first camera's tracks, those that have a partner."""
+    looks: Looks
+    lags: Lags | None
+
+
+def pair_cameras(one: Seen, other: Seen, confirmed: Pairs, rejected: Pairs) -> Pairs:
+    """The likeliest one-to-one links, each with the probability that it is right."""
+    if len(one) > len(other):
+        links = pair_cameras(other, one, *(Pairs(p.columns, p.rows, p.values) for p in (confirmed, rejected)))
+        return Pairs(links.columns, links.rows, links.values)
+    fitting = _Fitting(one, other, confirmed, rejected)
+    sample = spread_over(len(one), _LEARNT_FROM)
+    found = likeliest(one.vectors[sample], other.vectors, _BY_LOOK)
+    found = Pairs(sample[found.rows], found.columns, found.values)
+    learnt, links = fitting.run(found, len(sample), _Learnt(0.5, Looks(), None), first=True)
+
+    usual = learnt.lags.usual() if learnt.lags else None
+    more = [_within(one, other, _BY_TIME, *usual)] if usual else []
+    if len(sample) < len(one) and learnt.share * len(sample) >= 1:
+        if usual:
+            more += [_within(one, other, _BY_LOOK, usual[0] - _LONGEST_STOP, usual[1] + _LONGEST_STOP)]
+        found = _untimed(one, other) if usual else likeliest(one.vectors, other.vectors, _BY_LOOK)
+    elif not usual:
+        return links
+    return fitting.run(Pairs.union([found, *more]), len(one), learnt, first=False)[1]
+
+
+class _Fitting:
+    def __init__(self, one: Seen, other: Seen, confirmed: Pairs, rejected: Pairs) -> None:
+        self.one, self.other, self.confirmed, self.rejected = one, other, confirmed, rejected
+        self.strangers = Strangers.between(one.vectors, other.vectors)
+        timed = one.timed and other.timed
+        self.chance = chance_lags(one.times[: one.timed], other.times[: other.timed]) if timed else None
+
+    def run(self, found: Pairs, rows: int, learnt: _Learnt, first: bool) -> tuple[_Learnt, Pairs]:
+        """Refine what is learnt from the candidates of so many rows. The first were chosen by look alone."""
+        confirmed = self.confirmed[np.isin(self.confirmed.rows, found.rows)]
+        taken = np.isin(found.rows, self.confirmed.rows) | np.isin(found.columns, self.confirmed.columns)
+        found = Pairs.union([found[~taken & ~np.isin(found.keys, self.rejected.keys)], confirmed])
+        found = found[np.argsort(self._lags(found))]
+        lags, scores, sure = self._lags(found), self.strangers.score(found.values), np.isin(found.keys, confirmed.keys)
+        beliefs, columns = Beliefs(found.rows, found.columns), len(self.other)
+        by_time = learnt.lags.odds(lags) if learnt.lags else np.ones(len(lags))
+        for turn in range(_ROUNDS if first else _LATER_ROUNDS):
+            matches = learnt.share * rows
+            # The odds of one more pair against two more single tracks, before either is looked at.
+            prior = (matches + 0.1) / ((rows - matches + 1) * (columns - matches + 1))
+            tail = self.strangers.tail(learnt.share / columns)
+            weights = prior * by_time * learnt.looks.odds(scores, tail)
+            likely = np.where(sure, 1, beliefs.update(weights, 3))
+            timing = None if self.chance is None else Lags.fit(lags, likely, self.chance)
+            by_time = timing.odds(lags, likely) if timing else np.ones(len(lags))
+            looks = learnt.looks.refitted(scores, likely * ~sure)
+            looks = looks.recounted(scores, 1 - likely, tail, rows * columns) if first else looks
+            learnt = _Learnt(min(likely.sum() / rows, 1), looks, timing)
+            if turn >= 3 and (abs(likely.sum() - matches) < _SETTLED * matches or likely.sum() < 0.1):
+                break
+        links = chosen(Pairs(found.rows, found.columns, weights)[~sure], beliefs.update(weights, 10)[~sure])
+        return learnt, Pairs(links.rows, links.columns, links.values.clip(max=_SUREST))
+
+    def _lags(self, pairs: Pairs) -> np.ndarray:
+        return self.other.times[pairs.columns] - self.one.times[pairs.rows]
+
+
+def _within(one: Seen, other: Seen, count: int, least: float, greatest: float) -> Pairs:
+    """Candidates among the tracks that have times, at lags between these."""
+    one, other = one[: one.timed], other[: other.timed]
+    return likeliest(one.vectors, other.vectors, count, other.times.searchsorted(one.times + np.c_[[least, greatest]]))
+
+
+def _untimed(one: Seen, other: Seen) -> Pairs:
+    """Candidates of which one track or both have no time."""
+    late = likeliest(one.vectors[one.timed :], other.vectors, _BY_LOOK)
+    early = likeliest(one.vectors[: one.timed], other.vectors[other.timed :], _BY_LOOK)
+    return Pairs.union(
+        [
+            Pairs(late.rows + one.timed, late.columns, late.values),
+            Pairs(early.rows, early.columns + other.timed, early.values),
+        ]
+    )

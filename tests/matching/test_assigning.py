@@ -1,0 +1,49 @@
+from itertools import product
+
+import numpy as np
+import pytest
+
+from roadsift.matching.assigning import Beliefs, Pairs, chosen, likeliest
+
+
+def exact(weights):
+    """The probability of each pair, summed over every assignment."""
+    sums, total = np.zeros_like(weights), 0
+    for columns in product(range(-1, weights.shape[1]), repeat=len(weights)):
+        pairs = [(row, column) for row, column in enumerate(columns) if column >= 0]
+        if len({column for _, column in pairs}) == len(pairs):
+            total += (weight := np.prod([weights[pair] for pair in pairs]))
+            for pair in pairs:
+                sums[pair] += weight
+    return sums / total
+
+
+def links_of(weights):
+    rows, columns = np.nonzero(weights)
+    values = weights[rows, columns]
+    return chosen(Pairs(rows, columns, values), Beliefs(rows, columns).update(values, 100))
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_probabilities_are_near_the_exact_ones(seed):
+    weights = np.random.default_rng(seed).lognormal(-1, 2.5, (4, 5))
+    links = links_of(weights)
+    assert len(set(links.rows)) == len(set(links.columns)) == len(links.values) > 1
+    assert links.values == pytest.approx(exact(weights)[links.rows, links.columns], abs=0.1)
+
+
+def test_look_alikes_that_could_swap_are_as_doubtful_as_they_should_be():
+    assert links_of(np.array([[2e4, 1e4], [1e4, 1e4]])).values == pytest.approx([2 / 3] * 2, abs=0.01)
+
+
+@pytest.mark.parametrize("width", [0, 2, 50, 900])
+def test_candidates_are_the_best_in_each_window(width):
+    random = np.random.default_rng(0)
+    one, other, firsts = (
+        random.normal(size=(600, 8)),
+        random.normal(size=(400, 8)),
+        np.sort(random.integers(0, 401, 600)),
+    )
+    found = likeliest(one, other, 3, np.array([firsts, (firsts + width).clip(max=400)]))
+    best = [first + np.argsort(other[first : first + width] @ -one[row])[:3] for row, first in enumerate(firsts)]
+    assert {*zip(found.rows, found.columns, strict=True)} == {(row, c) for row, some in enumerate(best) for c in some}

@@ -1,0 +1,156 @@
+"""Drawn features stand in for a trained identity model; the benchmarks hold the figures for the real one."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from surveys import crop_library, drawn_sets, worst_travel_error
+from traffic import journeys_of, judged, sighted, simulate
+
+from roadsift.errors import UsageError
+from roadsift.matching import reducing
+from roadsift.surveys import pairing
+from roadsift.surveys.journeys import check_verdicts, find_journeys
+from roadsift.surveys.sightings import Sightings
+from roadsift.surveys.stored import feature_reader
+from roadsift.surveys.travel import flows, legs
+
+WRONG = {2: 4020.0, 5: -300.0}
+
+
+def looks(vehicles, change=0.9, width=128):
+    random = np.random.default_rng(0)
+    own = random.normal(size=(vehicles.max() + 1, width))[vehicles]
+    return (3 + own + change * random.normal(size=own.shape)).astype(np.float32)
+
+
+@pytest.fixture(scope="module")
+def traffic():
+    return simulate(500, 2, WRONG)
+
+
+@pytest.fixture(scope="module")
+def found(traffic):
+    return journeys_of(traffic.sightings, looks(traffic.vehicles).__getitem__)
+
+
+def test_real_crops_are_linked_and_strangers_left_single(data, tmp_path):
+    library, vehicle = crop_library(data, tmp_path, range(1, 31), range(11, 41))
+    sightings = Sightings.of(tracks := library.tracks())
+    found = find_journeys(sightings, feature_reader(library._timeline()), library._identity_space().whitening)
+    owners = {track.id: vehicle[track.source] for track in tracks}
+    right = [owners[one.tracks[0]] == owners[one.tracks[1]] for one in found.journeys]
+    assert sum(right) >= 16
+    assert np.mean(right) >= 0.85
+    assert [flow.summary() for flow in flows(found.journeys)] == [
+        {"origin": "c1", "destination": "c2", "ordered": False, "count": len(right)}
+    ]
+    assert legs(found.journeys) == []
+
+
+def test_video_tracks_have_times_and_headings_unless_the_time_is_a_guess(london):
+    one, *others = london.tracks()
+    sightings = Sightings.of([replace(one, time_is_guess=True), *others])
+    assert np.isnan(sightings.times).tolist() == [True] + [False] * len(others)
+    assert set(np.linalg.norm(sightings.headings, axis=1).round(3)) == {0, 1}
+
+
+@pytest.mark.parametrize("shared", [0, 15, 100, 150])
+def test_confidence_is_not_overstated_whatever_share_has_a_partner(shared):
+    first, second = np.split(looks(np.tile(np.arange(300), 2)), 2)
+    confidence, right, true = drawn_sets(first, second, [(150, shared)], draws=2, least=0.6)
+    assert right.sum() >= 0.7 * true
+    assert (~right).sum() <= 1 + 0.05 * true
+    assert confidence.sum() <= right.sum() + 1 + 0.02 * true
+
+
+def test_travel_times_and_wrong_clocks_are_recovered(traffic, found):
+    _, right, recall = judged(found, traffic.vehicles)
+    assert min(right.mean(), recall) > 0.93
+    assert worst_travel_error(found, traffic) < 0.05
+    assert [(hint.camera, hint.certain, hint.against) for hint in found.clocks] == [
+        (camera, True, tuple("ABDE")) for camera in "CF"
+    ]
+    assert [hint.shift for hint in found.clocks] == pytest.approx([-4020, 300], abs=5)
+
+
+def test_a_journey_is_in_true_order_and_passes_a_camera_once(traffic, found):
+    _, right, _ = judged(found, traffic.vehicles)
+    tracks = [np.array(one.tracks, int) for one in found.journeys]
+    assert all((np.diff(traffic.true_times[some]) > 0).all() for some, ok in zip(tracks, right, strict=True) if ok)
+    assert all(len(set(one.cameras)) == len(one.tracks) for one in found.journeys)
+    assert np.bincount(np.hstack(tracks)).max() == 1
+    assert sum(len(flow.journeys) for flow in flows(found.journeys)) == len(tracks)
+
+
+def test_times_find_what_looks_alone_cannot_and_false_times_do_no_harm(traffic):
+    features, cameras = looks(traffic.vehicles, 1.2).__getitem__, traffic.sightings.cameras
+    shuffled = sighted(cameras, np.random.default_rng(0).permutation(traffic.sightings.times))
+    timed, untimed, misled = (
+        judged(journeys_of(one, features), traffic.vehicles) for one in (traffic.sightings, sighted(cameras), shuffled)
+    )
+    assert timed[2] > untimed[2] + 0.15
+    assert misled[2] == pytest.approx(untimed[2], abs=0.05)
+    assert misled[1].mean() == pytest.approx(untimed[1].mean(), abs=0.05)
+
+
+def test_right_clocks_and_one_way_roads_give_no_hint_and_a_small_error_is_not_applied():
+    def hints(clocks, one_way=False):
+        traffic = simulate(400, 1, clocks)
+        sightings = replace(traffic.sightings, headings=np.ones((len(traffic.vehicles), 2))) if one_way else None
+        return journeys_of(sightings or traffic.sightings, looks(traffic.vehicles).__getitem__).clocks
+
+    assert hints({}) == hints(WRONG, one_way=True) == []
+    (hint,) = hints({3: 30})
+    assert (hint.camera, hint.certain, hint.shift) == ("D", False, pytest.approx(-30, abs=5))
+
+
+def test_the_short_cuts_of_a_large_library_lose_little_even_where_some_times_are_lacking(traffic, monkeypatch):
+    monkeypatch.setattr(pairing, "_LEARNT_FROM", 80)
+    monkeypatch.setattr(reducing, "_NUMBERS", 1)
+    monkeypatch.setattr(reducing, "_LEAST_WIDTH", 120)
+    lacking = np.arange(len(traffic.vehicles)) % 5 == 0
+    sightings = replace(traffic.sightings, times=np.where(lacking, np.nan, traffic.sightings.times))
+    _, right, recall = judged(journeys_of(sightings, looks(traffic.vehicles, 0.7).__getitem__), traffic.vehicles)
+    assert min(right.mean(), recall) > 0.93
+
+
+def two_cameras(vehicles, change=0.5, **verdicts):
+    """Tracks 0 to 59 are before A, and 60 to 119 before B."""
+    found = journeys_of(sighted(np.repeat([0, 1], 60)), looks(np.tile(vehicles, 2), change).__getitem__, **verdicts)
+    return {one.tracks: one for one in found.journeys}
+
+
+def test_identical_vehicles_are_not_told_apart_with_confidence():
+    found = two_cameras(np.r_[0, 0, 0, 3:60], change=0.01)
+    assert set(found) == {(str(one), str(one + 60)) for one in range(3, 60)}
+
+
+def test_verdicts_are_honoured_against_all_appearance():
+    confirmed, rejected = [("61", "0"), ("5", "6"), ("2", "gone")], [("63", "3"), ("6", "65"), ("5", "66")]
+    found = two_cameras(np.arange(60), confirmed=confirmed, rejected=rejected)
+    assert found["0", "61"].summary()["links"] == [{"tracks": ["0", "61"], "confidence": 1, "confirmed": True}]
+    assert {("5", "6"), ("2", "62")} <= set(found)
+    assert not {"1", "60", "3", "63"} & {track for tracks in found for track in tracks}
+
+
+def test_a_rejected_link_is_not_made_by_way_of_a_third_camera(traffic, found):
+    first, *_, last = next(one.tracks for one in found.journeys if len(one.tracks) == 4)
+    again = journeys_of(traffic.sightings, looks(traffic.vehicles).__getitem__, rejected=[(first, last)])
+    assert not any({first, last} <= set(one.tracks) for one in again.journeys)
+
+
+@pytest.mark.parametrize("confirmed", [[("a", "c")], [("a", "b"), ("c", "b")]])
+def test_verdicts_that_contradict_each_other_are_refused(confirmed):
+    check_verdicts(confirmed, [("a", "d")])
+    with pytest.raises(UsageError, match="rejected"):
+        check_verdicts(confirmed, [("c", "a")])
+
+
+@pytest.mark.parametrize("cameras", [[0], [0, 0, 0], [0, 1], [0, 1, 1, 2]])
+def test_a_few_strangers_make_no_journey(cameras):
+    assert journeys_of(sighted(np.array(cameras)), looks(np.arange(len(cameras))).__getitem__).journeys == []
+
+
+def test_no_tracks_make_no_journey():
+    assert find_journeys(Sightings.of([]), None, None).journeys == []

@@ -5,6 +5,7 @@ import random
 import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 from harness import Figure
@@ -34,7 +35,7 @@ def matching_figures(data: Path, scratch: Path, model: Path | None = None) -> It
 
     def figure(name: str, goal: float, rankings: dict[Path, list]) -> Figure:
         precision = {
-            int(query.name[:4]): _average_precision([origin[h.track.source].name[:4] == query.name[:4] for h in hits])
+            int(query.name[:4]): average_precision([origin[h.track.source].name[:4] == query.name[:4] for h in hits])
             for query, hits in rankings.items()
         }
         apart = f"without motorcycles {np.mean([value for one, value in precision.items() if one in cars]):.3f}"
@@ -66,7 +67,7 @@ def sentences(data: Path, scratch: Path, kept: Path) -> Iterator[Figure]:
         precisions = []
         for label in names:
             hits = library.search(wording(label), limit=len(labels))
-            precisions.append(_average_precision([hit.track.camera == label for hit in hits]))
+            precisions.append(average_precision([hit.track.camera == label for hit in hits]))
             present[label] = hits[0].weak
             absent[label] = library.search(wording(label), camera=[n for n in names if n != label], limit=1)[0].weak
         if name == "types":
@@ -87,6 +88,36 @@ def sentences(data: Path, scratch: Path, kept: Path) -> Iterator[Figure]:
     )
 
 
+def feedback(data: Path, scratch: Path, kept: Path) -> Iterator[Figure]:
+    """The fitted correction leaves marks little to do, so they are also measured without it."""
+    folders = sorted((data / "vehicle-types/test").iterdir())
+    corrected, plain = Library(scratch / "corrected"), Library(scratch / "plain")
+    for folder in folders:
+        index_unnamed(corrected, sorted(folder.iterdir()), scratch / "crops" / folder.name)
+    with patch("roadsift.inference.attributes.corrections_file", return_value=scratch / "none"):
+        plain.index(scratch / "crops", crops=True)
+    yield feedback_figure("Six type sentences", corrected)
+    yield feedback_figure("The same without the fitted correction", plain)
+
+
+def feedback_figure(name: str, library: Library, rounds: int = 5) -> Figure:
+    """Each round marks the first ten unmarked hits. Only the tracks that are never marked are scored."""
+    count, figures = len(library.tracks()), []
+    for label, sentence in SENTENCES.items():
+        right, wrong = [], []
+        unaided = ranked = [hit.track for hit in library.search(sentence, limit=count)]
+        for _ in range(rounds):
+            for track in ranked[:10]:
+                (right if track.camera == label else wrong).append(track)
+            ranked = [hit.track for hit in library.search(sentence, right=right, wrong=wrong, limit=count)]
+            ranked = ranked[len(right) :]
+        rest = [track for track in unaided if track not in right + wrong]
+        figures.append([average_precision([t.camera == label for t in one]) for one in (ranked, rest, unaided)])
+    after, rest, unaided = np.mean(figures, axis=0)
+    beside = f"the same tracks in their first order {rest:.3f}; all tracks unaided {unaided:.3f}"
+    return Figure(f"{name}, after 50 marks: mAP of the unmarked", after, 0.93, beside=beside)
+
+
 def index_unnamed(library: Library, files: Sequence[Path], camera: Path) -> dict[Path, Path]:
     """Index copies under shuffled names, which give nothing away. Returns the original of each."""
     camera.mkdir(parents=True)
@@ -97,6 +128,6 @@ def index_unnamed(library: Library, files: Sequence[Path], camera: Path) -> dict
     return copies
 
 
-def _average_precision(right: Sequence[bool]) -> float:
+def average_precision(right: Sequence[bool]) -> float:
     ranks = np.flatnonzero(right) + 1
     return float(np.mean(np.arange(1, len(ranks) + 1) / ranks))

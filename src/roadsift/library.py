@@ -3,40 +3,43 @@
 import os
 import time
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, replace
-from functools import cache
+from dataclasses import asdict
+from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Unpack
 
-import numpy as np
-from PIL import Image
 from platformdirs import user_data_path
 
 from roadsift.errors import UsageError
 from roadsift.exports import sheet, tables
 from roadsift.footage.files import find_media, kind_of
-from roadsift.footage.pictures import as_rgb, read_picture
 from roadsift.inference.engine import Engine
 from roadsift.inference.runner import choose_device
 from roadsift.intake import cameras
 from roadsift.intake.report import IndexReport, Request
 from roadsift.models.choice import DEFAULT_MODELS, choose_models
 from roadsift.progress import Progress
-from roadsift.search import identity, photos
-from roadsift.search.filters import Moment, select
-from roadsift.search.ranking import Hit, Scorer, rank
-from roadsift.search.sentences import RIVALS, SentenceScorer
+from roadsift.search.filters import Filters, Moment, Names, cameras_named, known_labels, select
+from roadsift.search.looks import RIVALS
+from roadsift.search.photos import Photo
+from roadsift.search.queries import Query, Searcher
+from roadsift.search.ranking import Hit
+from roadsift.search.space import IdentitySpace
 from roadsift.store.manifest import FORMAT, read_models
+from roadsift.store.reader import Reader
 from roadsift.store.tables import Store
 from roadsift.store.timeline import Timeline
 from roadsift.tracks.track import Track, View
 
+if TYPE_CHECKING:
+    from roadsift.intake.using import UseReport
+
 PathLike = str | os.PathLike[str]
-Cameras = str | Sequence[str] | None
+TrackLike = str | Track | Hit
 
 
 class Library:
-    """The tracks found in some footage, in a folder of their own.
+    """The tracks found in some footage, in a folder of their own. Threads can share one.
 
     Args:
         path: The folder, which `index` creates. By default ROADSIFT_LIBRARY, or else the user's data folder.
@@ -56,8 +59,8 @@ class Library:
         self.path = Path(where).expanduser().absolute()
         self._progress = progress or Progress()
         self._store = Store(self.path, choose_models(read_models(self.path), detector=detector, embedder=embedder))
-        self._engines = cache(lambda models, device: Engine(models, device, self._progress))
-        self._latest: Timeline | None = None
+        self._engines = lru_cache(2)(lambda models, device: Engine(models, device, self._progress))
+        self._reader, self._searcher = Reader(self._store), Searcher(self._progress)
 
     def index(
         self,
@@ -83,11 +86,11 @@ class Library:
         if not files and not problems:
             raise UsageError(f"There is no video or picture in {', '.join(map(str, roots))}.")
         report = IndexReport(failures={path: f"{path} {reason}." for path, reason in problems})
-        if self._store.models != DEFAULT_MODELS and not self._follow_manifest():
+        if self._store.models != DEFAULT_MODELS and not self._store.follow_manifest():
             engine.load()  # a model that does not work must not be recorded as the library's
         began = time.perf_counter()
         with self._store.writing():
-            loading = take_in(files, request, self._store, engine, report, self._progress)
+            loading = take_in(files, request, self._store, self._reader, engine, report, self._progress)
         self._identity_space()
         report.seconds = time.perf_counter() - began - loading
         if report.tracks:
@@ -98,58 +101,36 @@ class Library:
         self,
         text: str | Sequence[str] | None = None,
         *,
-        photo: PathLike | Image.Image | np.ndarray | None = None,
+        photo: Photo | None = None,
         box: Sequence[float] | None = None,
-        like: str | Track | Hit | None = None,
-        camera: Cameras = None,
-        after: Moment = None,
-        before: Moment = None,
+        like: TrackLike | None = None,
+        right: TrackLike | Iterable[TrackLike] | None = None,
+        wrong: TrackLike | Iterable[TrackLike] | None = None,
         limit: int = 20,
         rerank: bool = False,
+        **filters: Unpack[Filters],
     ) -> list[Hit]:
-        """The tracks that best fit sentences, a photo or another track, best first.
+        """The tracks that best fit sentences, a photo or another track, best first. Filters alone list them by time.
 
         Args:
             photo: A crop, or a scene whose most prominent vehicle is meant, unless `box` marks another.
             box: Left, top, right and bottom in the photo's pixels.
-            camera, after, before: Narrow the tracks before they are ranked.
+            right, wrong: Earlier hits to learn from. The right ones come first, and the wrong ones are left out.
             rerank: Order the nearest tracks to a photo or a track by their shared neighbours.
+            filters: Narrow the tracks before they are ranked: camera, after, before, colour, type, motion, label
+                and region. docs/search.md explains them.
         """
-        if sum(query is not None for query in (text, photo, like)) != 1:
-            raise UsageError("Search by one of: sentences, a photo, or a track to be like.")
-        if limit < 1 or (box is not None and photo is None):
-            raise UsageError("The limit must be 1 or more." if limit < 1 else "A box needs a photo.")
-        if rerank and text is not None:
-            raise UsageError("Re-ranking needs a photo or a track to be like.")
-        timeline, engine = self._timeline(), self._engine("cpu")
-        selection = select(timeline, camera, after, before)
-        scorer: Scorer
-        if text is not None:
-            scorer = SentenceScorer([text] if isinstance(text, str) else text, engine.text)
-        elif (space := self._identity_space()) is None:
-            return []
-        elif like is not None:
-            scorer = identity.like_track(_id_of(like), timeline, space)
-        else:
-            pixels = as_rgb(photo) if isinstance(photo, Image.Image | np.ndarray) else _read_photo(Path(photo or ""))
-            crop = (
-                photos.vehicle_in(pixels, engine.spotter, self._progress) if box is None else photos.boxed(pixels, box)
-            )
-            scorer = identity.like_photo(*engine.embedder.start(photos.from_afar(crop))(), space)
-        if rerank and isinstance(scorer, identity.IdentityScorer):
-            return identity.reranked(
-                rank(timeline, scorer, selection, max(limit, identity.SHORTLIST)), scorer, timeline
-            )[:limit]
-        return rank(timeline, scorer, selection, limit)
+        sentences, example = [text] if isinstance(text, str) else text, None if like is None else _id_of(like)
+        query = Query(sentences, photo, box, example, _ids_of(right), _ids_of(wrong), limit, rerank, filters)
+        return self._reader.read(lambda now: self._searcher.answer(query, now, self._engines(now.models, "cpu")))
 
-    def tracks(self, *, camera: Cameras = None, after: Moment = None, before: Moment = None) -> list[Track]:
+    def tracks(self, **filters: Unpack[Filters]) -> list[Track]:
         """The tracks, in order of time."""
-        timeline = self._timeline()
-        return timeline.tracks(select(timeline, camera, after, before))
+        return self._reader.read(lambda now: now.tracks(now.in_time(select(now, filters))))
 
-    def views(self, track: str | Track | Hit) -> tuple[View, ...]:
+    def views(self, track: TrackLike) -> tuple[View, ...]:
         """A track's stored pictures, best first."""
-        return self._timeline().views([_id_of(track)]).get(_id_of(track), ())
+        return self._reader.read(lambda now: now.views([_id_of(track)])).get(_id_of(track), ())
 
     def cameras(self) -> list[cameras.CameraInfo]:
         return cameras.describe_cameras(self._store, self._timeline())
@@ -180,18 +161,19 @@ class Library:
         with self._store.writing():
             cameras.set_clock(self._store, name, shift, start, timezone)
 
-    def use(self, model: PathLike, *, device: str = "auto") -> int:
-        """Match vehicles by a trained model folder, or by "default". Returns the number of tracks re-embedded.
+    def use(self, model: PathLike, *, device: str = "auto") -> "UseReport":
+        """Take up a model folder from `train reid`, `attributes`, `classify` or `retrieval`. "default" drops them all.
 
         No footage is read. If it is interrupted, the library works on as before.
         """
-        from roadsift.intake.reembedding import use_identity
+        from roadsift.intake.using import use_model
 
-        count, device = sum(len(batch.ids) for batch in self._timeline().scan([])), choose_device(device)
+        self._timeline()  # refuses a folder that is no library yet
         with self._store.writing():
-            changed = use_identity(self._store, Path(model).expanduser(), count, device, self._progress)
+            folder, timeline = Path(model).expanduser(), self._timeline()
+            report = use_model(self._store, timeline, folder, choose_device(device), self._progress)
         self._identity_space()
-        return count if changed else 0
+        return report
 
     def info(self) -> dict[str, Any]:
         """What the library holds, as plain values."""
@@ -199,7 +181,8 @@ class Library:
         return {
             "path": str(self.path),
             "format": FORMAT,
-            "models": asdict(self._store.models),
+            "models": {role: asdict(model) for role, model in self._store.models.by_role().items()},
+            "labels": known_labels(self._timeline()),
             "cameras": len(found),
             "files": len(sources),
             "tracks": sum(camera.tracks for camera in found),
@@ -209,62 +192,49 @@ class Library:
             "unfinished": sorted(str(source.path) for source in sources if not source.complete),
         }
 
-    def export_csv(self, out: PathLike, *, camera: Cameras = None, after: Moment = None, before: Moment = None) -> int:
+    def export_csv(self, out: PathLike, **filters: Unpack[Filters]) -> int:
         """Write a row per track, and return how many."""
         if kind_of(Path(out).name) or Path(out).is_dir():
             raise UsageError(f"{out} is a folder or is named like footage. Give a name that ends in .csv.")
-        tracks = self.tracks(camera=camera, after=after, before=before)
+        tracks = self.tracks(**filters)
         tables.write_csv(tracks, Path(out))
         return len(tracks)
 
-    def export_mot(self, out: PathLike, *, camera: Cameras = None) -> dict[Path, Path]:
+    def export_mot(self, out: PathLike, *, camera: Names = None) -> dict[Path, Path]:
         """Write CAMERA/STEM.txt under `out` for each video, and return the file of each."""
-        timeline = self._timeline()
-        selection, names = (select(timeline, camera), {key: one.name for key, one in self._store.cameras().items()})
+        timeline, names = self._timeline(), {key: one.name for key, one in self._store.cameras().items()}
+        wanted = cameras_named(timeline, camera) or timeline.cameras
         videos = [(names[s.camera], s.path) for s in self._store.sources().values() if s.kind == "video"]
-        videos = sorted(video for video in videos if video[0] in (selection.cameras or timeline.cameras))
-        written = tables.write_mot(videos, timeline.tracks(selection), Path(out))
+        videos = sorted(video for video in videos if video[0] in wanted)
+        written = tables.write_mot(videos, self.tracks(camera=camera), Path(out))
         return {video: file for (_, video), file in zip(videos, written, strict=True)}
 
-    def export_dataset(
-        self, out: PathLike, *, camera: Cameras = None, after: Moment = None, before: Moment = None
-    ) -> int:
+    def export_dataset(self, out: PathLike, **filters: Unpack[Filters]) -> int:
         """Write the tracks' views as training data, into a new folder. Returns the number of tracks."""
         from roadsift.exports.dataset import write_dataset
 
-        return write_dataset(self.tracks(camera=camera, after=after, before=before), self._timeline(), Path(out))
+        return write_dataset(self.tracks(**filters), self._timeline(), Path(out))
 
     def save_sheet(self, hits: Sequence[Hit], out: PathLike) -> None:
         """Draw hits on a contact sheet, as PNG or JPEG."""
-        views = self._timeline().views([hit.track.id for hit in hits[: sheet.MOST_HITS]])
+        views = self._reader.read(lambda now: now.views([hit.track.id for hit in hits[: sheet.MOST_HITS]]))
         sheet.write_sheet(hits, views, Path(out))
 
-    def _follow_manifest(self) -> bool:
-        """Take up the identity model that another process may have switched to. False if there is no library."""
-        if recorded := read_models(self.path):
-            self._store.models = replace(self._store.models, identity=recorded.identity)
-        return recorded is not None
-
     def _engine(self, device: str) -> Engine:
-        self._follow_manifest()
+        self._store.follow_manifest()
         return self._engines(self._store.models, device)
 
     def _timeline(self) -> Timeline:
-        if not self._follow_manifest():
-            raise UsageError(f"There is no library at {self.path} yet. Run `roadsift index FOLDER` first.")
-        if self._latest is None or self._latest.version != self._store.version():
-            self._latest = Timeline(self._store)
-        return self._latest
+        return self._reader.timeline()
 
-    def _identity_space(self) -> identity.IdentitySpace | None:
-        return identity.identity_space(self._timeline(), self.path / "whitening.npz")
+    def _identity_space(self) -> IdentitySpace | None:
+        """None for a library without tracks."""
+        return self._reader.read(lambda now: self._searcher.space(now) if now.present.any() else None)
 
 
-def _id_of(track: str | Track | Hit) -> str:
+def _id_of(track: TrackLike) -> str:
     return track.strip().lower() if isinstance(track, str) else (track.track if isinstance(track, Hit) else track).id
 
 
-def _read_photo(path: Path) -> np.ndarray:
-    if not path.expanduser().is_file():
-        raise UsageError(f"The photo {path} does not exist.")
-    return read_picture(path.expanduser()).pixels
+def _ids_of(tracks: TrackLike | Iterable[TrackLike] | None) -> list[str]:
+    return [_id_of(track) for track in ([tracks] if isinstance(tracks, TrackLike) else tracks or ())]

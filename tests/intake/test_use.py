@@ -31,13 +31,13 @@ def test_a_model_trained_on_a_librarys_tracks_serves_its_searches(london_copy, m
     reader, borrowed = Library(london_copy.path), shutil.copytree(model, tmp_path / "borrowed")
     assert nearest(reader) == before
     monkeypatch.setattr("av.open", None)
-    assert london_copy.use(borrowed) == len(tracks)
-    assert london_copy.use(borrowed) == 0
+    assert london_copy.use(borrowed).tracks == len(tracks)
+    assert not london_copy.use(borrowed).changed
     assert nearest(reader) == nearest(london_copy) != before
 
     shutil.rmtree(borrowed)
     moved = Library(london_copy.path.rename(tmp_path / "moved"))
-    assert moved.tracks() == tracks
+    assert [track.summary() for track in moved.tracks()] == [track.summary() for track in tracks]
     assert [hit.track for hit in moved.search("a black taxi")] == [hit.track for hit in sentence]
     stored = next(moved._store.observations())
     views = [resized(np.array(Image.open(io.BytesIO(view.jpeg))), 32, 32) for view in stored.views]
@@ -45,9 +45,10 @@ def test_a_model_trained_on_a_librarys_tracks_serves_its_searches(london_copy, m
         expected = unit(unit(ReidNetwork.load(model)(torch.tensor(np.stack(views)))[0].numpy()).mean(0))
     assert stored.texture @ expected > 0.98
     assert moved.search(photo=Image.open(io.BytesIO(stored.views[0].jpeg)), limit=1)
-    assert moved.use("default") == len(tracks)
+    assert moved.use("default").tracks == len(tracks)
     assert nearest(moved)[0][0] == before[0][0]
     assert len(list(moved.path.glob("tracks-*"))) == 1
+    assert not list(moved.path.glob("models/*"))
 
 
 def test_an_interrupted_switch_leaves_the_old_embeddings_working(london_copy, model, monkeypatch):
@@ -62,7 +63,7 @@ def test_an_interrupted_switch_leaves_the_old_embeddings_working(london_copy, mo
         patch.setattr(tables.Store, "put_tracks", put_and_stop)
         london_copy.use(model)
     assert nearest(Library(london_copy.path)) == nearest(london_copy) == before
-    assert london_copy.use(model) == len(london_copy.tracks()) > 16
+    assert london_copy.use(model).tracks == len(london_copy.tracks()) > 16
 
 
 def test_what_is_no_model_is_refused(london_copy, tmp_path):

@@ -1,5 +1,4 @@
 import io
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -7,8 +6,9 @@ from PIL import Image
 
 from roadsift import Library, UsageError
 from roadsift.footage.video import Video
+from roadsift.language.reading import read
+from roadsift.search.looks import look_parts
 from roadsift.search.photos import vehicle_in
-from roadsift.search.sentences import SentenceScorer
 from roadsift.tracks.labels import COLOURS, TYPES
 
 
@@ -70,12 +70,11 @@ def test_ready_made_crops_are_used_as_they_are(engine, pairs, notes):
     assert not notes.said
 
 
-def test_a_kindred_colour_ranks_next_but_is_weak(engine):
+def test_a_kindred_colour_ranks_next_but_is_weak():
     colours = np.array([np.equal(COLOURS, name) for name in ("red", "pink", "unknown", "green")], float)
-    vectors = {"colours": colours, "types": np.tile(np.equal(TYPES, "car"), (4, 1))}
-    scores, weak = SentenceScorer(["a red car"], engine.text).score(SimpleNamespace(vectors=vectors))
-    assert (np.diff(scores) < 0).all()
-    assert weak.tolist() == [False, True, True, True]
+    (part,) = look_parts(read("a red vehicle").look, colours, np.tile(np.equal(TYPES, "car"), (4, 1)), {})
+    assert (np.diff(part.log) < 0).all()
+    assert part.weak.tolist() == [False, True, True, True]
 
 
 def test_a_photo_of_no_vehicle_is_weak(london):
@@ -111,7 +110,19 @@ def test_a_stored_view_finds_its_own_track_and_like_leaves_it_out(london):
 @pytest.mark.parametrize(
     ("query", "message"),
     [
-        ({}, "Search by one of"),
+        ({}, "Search by a sentence"),
+        ({"text": "a red car that turns left, " * 12}, "longer than the model can read"),
+        ({"text": "a car", "wrong": "tnone"}, "No track has the id 'tnone'"),
+        ({"text": "a car", "right": "ta", "wrong": ["TA"]}, "both right and wrong"),
+        ({"colour": "red", "right": "ta"}, "Marks need"),
+        ({"colour": "taxi"}, "no colour to filter by"),
+        ({"type": "taxi"}, "no type to filter by"),
+        ({"motion": "left"}, "turns-left"),
+        ({"label": "taxi"}, "has no labels"),
+        ({"color": "red"}, "no filter called 'color'"),
+        ({"region": [0, 0, 9, 9]}, "name the camera"),
+        ({"region": [0, 0, 9], "camera": "3601"}, "A region is"),
+        ({"region": [0, 0, 9, np.nan], "camera": "3601"}, "A region is"),
         ({"text": " ?"}, "empty"),
         ({"text": "very " * 80 + "long"}, "longer than the model can read"),
         ({"text": "a car", "camera": "x' OR 1=1"}, "The cameras are: 3601, 3604, 6514"),

@@ -1,26 +1,16 @@
-"""The commands that index, search and describe a library."""
+"""The commands that fill and describe a library."""
 
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from roadsift.cli import cameras, evaluate, export, models, study, train
-from roadsift.cli.options import (
-    After,
-    AsJson,
-    Before,
-    CameraFilter,
-    Device,
-    LibraryPath,
-    Timezone,
-    open_library,
-    remember,
-)
-from roadsift.cli.output import complain, counted, duration, print_json, print_table, printable, say
-from roadsift.errors import UsageError
+from roadsift.cli import cameras, evaluate, export, models, search, study, train
+from roadsift.cli.options import AsJson, Device, LibraryPath, Timezone, open_library, remember
+from roadsift.cli.output import complain, counted, duration, print_json, printable
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+app.add_typer(search.app)
 app.add_typer(cameras.app, name="cameras")
 app.add_typer(export.app, name="export")
 app.add_typer(train.app)
@@ -75,70 +65,27 @@ def index(
 
 
 @app.command()
-def search(
-    context: typer.Context,
-    sentences: Annotated[list[str] | None, typer.Argument(metavar="[SENTENCE]...", help="Such as 'a red bus'.")] = None,
-    photo: Annotated[Path | None, typer.Option(metavar="FILE", help="A crop or a scene that shows it.")] = None,
-    box: Annotated[str | None, typer.Option(metavar="L,T,R,B", help="Which vehicle in the photo, in pixels.")] = None,
-    like: Annotated[str | None, typer.Option(metavar="TRACK", help="The id of an earlier hit.")] = None,
-    camera: CameraFilter = None,
-    after: After = None,
-    before: Before = None,
-    limit: Annotated[int, typer.Option(metavar="N", help="How many hits.")] = 20,
-    rerank: Annotated[bool, typer.Option("--rerank", help="Re-rank a photo's or a track's hits.")] = False,
-    sheet: Annotated[Path | None, typer.Option(metavar="FILE", help="Save a contact sheet (.png or .jpg).")] = None,
-    library: LibraryPath = None,
-    as_json: AsJson = False,
-) -> None:
-    """Find vehicles by sentence, by photo, or like an earlier hit."""
-    # Without quotes, the shell hands over one sentence word by word.
-    if sentences and all(len(sentence.split()) == 1 for sentence in sentences):
-        sentences = [" ".join(sentences)]
-    opened, corners = open_library(context, library), None if box is None else _numbers(box)
-    hits = opened.search(
-        sentences or None,
-        photo=photo,
-        box=corners,
-        like=like,
-        camera=camera,
-        after=after,
-        before=before,
-        limit=limit,
-        rerank=rerank,
-    )
-    if as_json:
-        print_json([hit.summary() for hit in hits])
-    elif hits:
-        rows = [
-            (t.id, f"{hit.score:.2f}{' weak' * hit.weak}", t.label, t.camera, t.when, t.position, _short(t.source))
-            for hit, t in ((hit, hit.track) for hit in hits)
-        ]
-        print_table(["Track", "Score", "Vehicle", "Camera", "Time", "Offset", "File"], rows, (h.weak for h in hits))
-        if any(hit.track.time_is_guess for hit in hits):
-            say("~ marks a time that is a guess; `roadsift cameras clock` sets it.", "dim")
-    if not hits:
-        say("No track is in those cameras and times." if camera or after or before else "There are no tracks to show.")
-    elif all(hit.weak for hit in hits):
-        say("Nothing fits well. These are only the nearest.", "yellow")
-    if sheet and hits:
-        opened.save_sheet(hits, sheet)
-        say(f"Saved {sheet}.")
-
-
-@app.command()
 def use(
     context: typer.Context,
-    model: Annotated[Path, typer.Argument(help="A folder from `train reid`, or 'default'.")],
+    model: Annotated[
+        Path, typer.Argument(help="A folder from `train reid|attributes|classify|retrieval`, or 'default'.")
+    ],
     device: Device = "auto",
     library: LibraryPath = None,
     as_json: AsJson = False,
 ) -> None:
-    """Match vehicles by another model, without reading the footage again."""
-    tracks = open_library(context, library).use(model, device=device)
+    """Match, label or find vehicles by a trained model, without reading the footage again."""
+    report = open_library(context, library).use(model, device=device)
     if as_json:
-        print_json({"model": str(model), "tracks": tracks})
-    else:
-        print(f"The library uses {printable(str(model))}; {counted(tracks, 'track')} re-embedded.")
+        return print_json({"model": str(model), **vars(report)})
+    tracks, labels = counted(report.tracks, "track"), report.labels
+    some = f"{', '.join(labels[:12])}{f' and {len(labels) - 12} more' * (len(labels) > 12)}"
+    done = {
+        "default": f"The library uses only its default models; {tracks} re-embedded.",
+        "reid": f"Photos and --like are matched by {model}; {tracks} re-embedded.",
+        "retrieval": f"Sentences in the words that it was trained on are scored by {model}.",
+    }.get(report.task, f"Vehicles are labelled by {model}; {tracks} labelled. `search --label` takes: {some}.")
+    print(printable(done if report.changed or report.tracks else f"The library uses {model} already."))
 
 
 @app.command()
@@ -156,14 +103,3 @@ def info(context: typer.Context, library: LibraryPath = None, as_json: AsJson = 
     ]
     for name, value in lines:
         print(f"{name:<11}{printable(value)}")
-
-
-def _numbers(text: str) -> list[float]:
-    try:
-        return [float(part) for part in text.replace(",", " ").replace(";", " ").split()]
-    except ValueError:
-        raise UsageError(f"--box takes four numbers, LEFT,TOP,RIGHT,BOTTOM, not '{text}'.") from None
-
-
-def _short(path: Path) -> Path:
-    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path

@@ -10,6 +10,7 @@ from roadsift.files import as_text, replacing
 from roadsift.tracks.track import Track
 
 _COLUMNS = ["id", "camera", "start", "end", "duration", "time_is_guess", "colour", "type", "source", "offset"]
+_COLUMNS += ["turn", "stops", "wait", "direction", "pace", "ahead", "behind", "labels"]
 _NOT_IN_NAMES = re.compile(r'[<>:"/\\|?*\x00-\x1f]|^\.|[. ]$')
 
 
@@ -18,7 +19,8 @@ def write_csv(tracks: Iterable[Track], out: Path) -> None:
     with replacing(out) as path, path.open("w", encoding="utf-8-sig", errors="replace", newline="") as file:
         writer = csv.DictWriter(file, _COLUMNS)
         writer.writeheader()
-        writer.writerows({name: as_text(value) for name, value in track.summary().items()} for track in tracks)
+        rows = (track.summary() | {"labels": "; ".join(track.labels)} for track in tracks)
+        writer.writerows({name: as_text(value) for name, value in row.items()} for row in rows)
 
 
 def write_mot(videos: Sequence[tuple[str, Path]], tracks: Iterable[Track], out: Path) -> list[Path]:

@@ -15,7 +15,7 @@ from filelock import FileLock
 from platformdirs import user_cache_path
 
 from roadsift.inference._runtime import CPU_OPTIONS, core, ov
-from roadsift.inference.runner import Outputs, Role
+from roadsift.inference.runner import IS_URGENT, Outputs, Role
 from roadsift.models.choice import ModelRef
 from roadsift.progress import Progress
 
@@ -30,11 +30,11 @@ class CpuRunner:
         # Mapped, not read: most of the text model is a table of which a sentence needs a few rows.
         self._blob = np.memmap(folder / "model.blob", np.uint8, mode="c")
         self._model = core.import_model(ov.Tensor(self._blob, shared_memory=True), "CPU", CPU_OPTIONS)
-        self._pool = _pool(self._model.get_property("OPTIMAL_NUMBER_OF_INFER_REQUESTS"))
+        self._workers = self._model.get_property("OPTIMAL_NUMBER_OF_INFER_REQUESTS")
         self._own = threading.local()
 
     def submit(self, item: np.ndarray) -> Future[Outputs]:
-        return self._pool.submit(self._infer, item)
+        return _pool(self._workers, IS_URGENT.get()).submit(self._infer, item)
 
     def _infer(self, item: np.ndarray) -> Outputs:
         if not hasattr(self._own, "request"):
@@ -52,7 +52,7 @@ def ranges_file(role: str, model: ModelRef) -> Path:
 
 
 @cache
-def _pool(workers: int) -> ThreadPoolExecutor:
+def _pool(workers: int, urgent: bool) -> ThreadPoolExecutor:
     """Networks share their workers, or together they would run more requests than there are cores."""
     return ThreadPoolExecutor(workers, thread_name_prefix="infer")
 

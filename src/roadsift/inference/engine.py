@@ -1,6 +1,7 @@
 """A library's models on one device, each loaded when it is first needed."""
 
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from roadsift.inference.detections import Spotter
@@ -12,6 +13,7 @@ from roadsift.progress import Progress
 
 if TYPE_CHECKING:
     from roadsift.inference.attributes import Head
+    from roadsift.inference.retrieval import TunedModel
     from roadsift.inference.text import TextEncoder
 
 
@@ -38,6 +40,19 @@ class Engine:
         from roadsift.inference.attributes import load_heads
 
         return load_heads(self.text, self.models.embedder)
+
+    @cached_property
+    def labellers(self) -> dict[ModelRef, Runner]:
+        return {model: self._runner("labels", model) for model in self.models.labellers}
+
+    @cached_property
+    def tuned(self) -> "TunedModel | None":
+        """The retrieval model, if the library uses one."""
+        if self.models.retrieval is None:
+            return None
+        from roadsift.inference.retrieval import TunedModel
+
+        return TunedModel(Path(self.models.retrieval.name))
 
     def load(self, detector: bool = True) -> None:
         """Load what indexing needs now, so that a first download does not count against its rate."""

@@ -1,7 +1,10 @@
 """What the rest of roadsift knows about running a network, whichever device does it."""
 
 import shutil
+from collections.abc import Iterator
 from concurrent.futures import Future
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, Literal, Protocol
 
 import numpy as np
@@ -10,8 +13,10 @@ from roadsift.errors import UsageError
 from roadsift.models.choice import ModelRef
 from roadsift.progress import Progress
 
-Role = Literal["detector", "image", "text", "identity"]
+Role = Literal["detector", "image", "text", "identity", "labels"]
 Outputs = tuple[np.ndarray, ...]
+
+IS_URGENT = ContextVar("is_urgent", default=False)
 
 
 class Runner(Protocol):
@@ -19,6 +24,16 @@ class Runner(Protocol):
 
     def submit(self, item: np.ndarray) -> Future[Outputs]:
         """Queue one input, without a batch axis. Inputs queued together run in parallel or as a batch."""
+
+
+@contextmanager
+def urgently() -> Iterator[None]:
+    """What this thread submits meanwhile does not wait behind the seconds of work that indexing has queued."""
+    earlier = IS_URGENT.set(True)
+    try:
+        yield
+    finally:
+        IS_URGENT.reset(earlier)
 
 
 def choose_device(device: str) -> str:

@@ -2,19 +2,22 @@
 
 import hashlib
 from collections.abc import Sequence
-from functools import cached_property
+from concurrent.futures import Future
+from functools import cached_property, lru_cache
 
 import numpy as np
 from tokenizers import Tokenizer
 
 from roadsift.files import replacing
 from roadsift.inference.cpu import CpuRunner, converted, read_facts
+from roadsift.inference.runner import Outputs
 from roadsift.inference.tokens import Tokens
 from roadsift.matching.vectors import unit
 from roadsift.models.choice import ModelRef
 from roadsift.progress import Progress
 
 _TEMPLATES = ("a photo of {}.", "a cctv image of {} seen from above.")
+_REMEMBERED = 1024
 
 
 class TextEncoder:
@@ -24,13 +27,19 @@ class TextEncoder:
         self._facts = read_facts(self._folder)
         self.scale: float = self._facts["scale"]
         """What the model multiplies a cosine by to get a logit."""
+        # Marking hits or changing a filter asks for the same phrases again.
+        self._started = lru_cache(_REMEMBERED)(self._start)
 
     def embed(self, phrases: Sequence[str]) -> np.ndarray:
         """A unit vector for each phrase, such as "a red bus", as the caption of a picture."""
-        captions = [self._tokens(phrase, template) for phrase in phrases for template in _TEMPLATES]
-        results = [self._runner.submit(caption) for caption in captions]
+        results = [result for phrase in phrases for result in self._started(phrase)]
         vectors = unit(np.array([result.result()[0] for result in results]))
         return unit(vectors.reshape(len(phrases), len(_TEMPLATES), -1).mean(1))
+
+    def check(self, phrase: str) -> None:
+        """Refuse what is longer than the model can read."""
+        for template in _TEMPLATES:
+            self._tokens(phrase, template)
 
     def embed_fixed(self, phrases: Sequence[str]) -> np.ndarray:
         """The same for a list that never changes, computed once and kept beside the model."""
@@ -45,6 +54,10 @@ class TextEncoder:
             with replacing(path) as unfinished:
                 np.save(unfinished, np.vstack(parts))
         return np.load(path)
+
+    def _start(self, phrase: str) -> list[Future[Outputs]]:
+        captions = [self._tokens(phrase, template) for template in _TEMPLATES]
+        return [self._runner.submit(caption) for caption in captions]
 
     @cached_property
     def _runner(self) -> CpuRunner:

@@ -51,7 +51,7 @@ def describe_cameras(store: Store, timeline: Timeline) -> list[CameraInfo]:
     cameras = store.cameras()
     for source in stored.values():
         sources_of[cameras[source.camera].name].append(source)
-    tracks = Counter(timeline.cameras[number] for batch in timeline.scan([]) for number in batch.cameras)
+    tracks = Counter(timeline.cameras[number] for number in timeline.camera_numbers[timeline.present].tolist())
     described = []
     for name, sources in sorted(sources_of.items()):
         stretches = [

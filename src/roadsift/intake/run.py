@@ -5,7 +5,7 @@ that stops between the two repeats that segment, and its tracks replace themselv
 """
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -19,30 +19,50 @@ from roadsift.indexing import segments
 from roadsift.indexing.describing import describe, encode
 from roadsift.indexing.stills import crop_subjects, photo_subjects
 from roadsift.inference.engine import Engine
+from roadsift.intake.labelling import store_labels, unlabelled
+from roadsift.intake.moving import store_motion
 from roadsift.intake.placing import note_overlaps
 from roadsift.intake.planning import Planner
 from roadsift.intake.recognising import found_at
 from roadsift.intake.report import IndexReport, Request
 from roadsift.intake.succession import Succession
 from roadsift.progress import Advance, Progress
+from roadsift.store.reader import Reader
 from roadsift.store.records import Source
 from roadsift.store.tables import Store
 from roadsift.tracks.stitching import stitch
 
 _PICTURES_A_COMMIT = 512
+_TRACKS_A_SETTLING = 500
 
 
 def take_in(
-    files: Sequence[MediaFile], request: Request, store: Store, engine: Engine, report: IndexReport, progress: Progress
+    files: Sequence[MediaFile],
+    request: Request,
+    store: Store,
+    reader: Reader,
+    engine: Engine,
+    report: IndexReport,
+    progress: Progress,
 ) -> float:
     """Index what is new among the files, and return the seconds that went on loading models."""
+
+    def settle() -> None:
+        """Work out whatever stored tracks still lack, from this run or from one that was interrupted."""
+        timeline = reader.timeline()
+        store_motion(store, timeline)
+        for model in store.models.labellers:
+            if len(slots := unlabelled(timeline, model)):
+                store_labels(store, timeline, slots, model, engine.labellers[model], progress)
+
     planner = Planner(store, request, report, progress)
     waiting = planner.plan(files)
     began = time.perf_counter()
     if waiting:
         engine.load(detector=any(source.kind != "crop" for source in waiting))
     loading = time.perf_counter() - began
-    _Run(store, planner.known, planner.succession, engine, report, progress).read(waiting)
+    _Run(store, planner.known, planner.succession, engine, report, progress).read(waiting, settle)
+    settle()
     note_overlaps(waiting, planner.known.values(), progress)
     return loading
 
@@ -62,11 +82,15 @@ class _Run:
         self._report, self._progress = report, progress
         self._copied: set[str] = set()
 
-    def read(self, sources: Sequence[Source]) -> None:
+    def read(self, sources: Sequence[Source], settle: Callable[[], None]) -> None:
+        settled = 0
         if videos := [source for source in sources if source.kind == "video"]:
             with self._progress.task("Indexing video", sum(map(_seconds_left, videos)), "seconds") as advance:
                 for source in videos:
                     self._video(source, advance)
+                    if self._report.tracks >= settled + _TRACKS_A_SETTLING:
+                        settle()
+                        settled = self._report.tracks
         for kind in ("photo", "crop"):
             if pictures := [source for source in sources if source.kind == kind]:
                 with self._progress.task(f"Indexing {kind}s", len(pictures), "pictures") as advance:
@@ -159,7 +183,7 @@ class _Run:
     @cached_property
     def _had_tracks(self) -> set[str]:
         """Found in one scan, because asking for each file would take longer as the library grows."""
-        batches = self._store.track_batches(["source"], None)
+        batches = self._store.track_batches(["source"])
         return {content for batch in batches for content in batch["source"].unique().to_pylist()}
 
     def _commit(self, sources: Sequence[Source]) -> None:

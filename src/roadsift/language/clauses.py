@@ -9,6 +9,7 @@ from roadsift.language.terms import NOTHING, Term
 from roadsift.language.vocabulary import SCENE_WORDS
 
 _DESCRIBING = ("colour", "word", *HEADS)
+_OBJECTS = ("article", "scene", "direction", *_DESCRIBING)
 _DENYING = ("not", "without")
 _OPPOSITE = {"ahead": "behind", "behind": "ahead", "near": "near"}
 _PARTS = ("roof", "top", "back", "rear", "bed", "trailer", "rack")
@@ -105,6 +106,10 @@ class _Reader:
         following = self.peek(1)
         if term.role == "side" and not names_a_side(self.peek(-1).text, following.text):
             return
+        if term.role == "sideways" and self.peek(-1).text.endswith(("bend", "curve")):
+            return
+        if term.text.startswith("approach") and term.role == "go" and following.role not in _OBJECTS:
+            term = term._replace(role="direction", meaning="towards")
         # In "a car behind a bus turns left" the car turns; with "turning", the bus does.
         is_participle = term.text.partition(" ")[0].endswith(("ing", "parked", "stopped"))
         goes_on = self.peek(-1).role in MOVES or self.peek(-2).role in MOVES

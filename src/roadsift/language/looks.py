@@ -97,13 +97,13 @@ def _name(terms: Sequence[Term]) -> str:
         kept = kept[end:] + kept[:end]
     if all(term.role in ("colour", "or", "and") for term in kept):
         kept.append(Term("vehicle", "noun"))
-    return _with_article(_text(kept))
+    return _with_article(_text(kept), is_name=any(term.role == "make" for term in kept) and kept[-1].role != "noun")
 
 
 def _text(terms: Iterable[Term]) -> str:
     return " ".join("or" if term.text == "/" else term.text for term in terms)
 
 
-def _with_article(text: str) -> str:
-    is_plural = text.endswith("s") and not text.endswith(("us", "ss", "mercedes"))
+def _with_article(text: str, is_name: bool = False) -> str:
+    is_plural = text.endswith("s") and not (is_name or text.endswith(("us", "ss", "mercedes")))
     return text if is_plural else f"{'an' if text.startswith((*'aeio', 'suv', 'mpv')) else 'a'} {text}"

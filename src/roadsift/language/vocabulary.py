@@ -103,7 +103,10 @@ _MEANINGS: dict[Role, dict[str, str]] = {
         "lincoln mazda mercedes mercedes-benz mitsubishi nissan opel peugeot porsche range-rover renault rolls-royce "
         "scania skoda subaru suzuki tesla toyota vauxhall volkswagen volvo vw"
     },
-    "word": {"": _plurals("bike-rack bicycle-rack cycle-rack truck-bed light-bar roof-light tail-light side-door")},
+    "word": {
+        "": _plurals("bike-rack bicycle-rack cycle-rack truck-bed light-bar roof-light tail-light side-door")
+        + f" {_each('two three four', 'door doors axle tone wheeled')} three-wheeler"
+    },
     "article": {
         "": "a an the any some all this one its their",
         "other": "another other others two three four several many multiple few a-couple-of lots-of a-lot-of "
@@ -114,7 +117,8 @@ _MEANINGS: dict[Role, dict[str, str]] = {
         "cross crosses crossing crossed enter enters entering entered approach approaches approaching leave leaves "
         "leaving exit exits exiting rolls rolling cruises cruising pull pulls joins slows slowing slowed slow-down "
         "accelerates accelerating speeds-up speeding-up brakes braking pulling-up pulling-out pulling-into "
-        "forward forwards onward park ascending descending climbs climbing",
+        "forward forwards onward park ascending descending climbs climbing ride rides riding rode cycling pedals "
+        "pedalling filters filtering weaves weaving",
         "make": "make makes making made take takes taking took hangs completes completing",
     },
     "turn": {"": "turn turns turning turned"},
@@ -133,21 +137,21 @@ _MEANINGS: dict[Role, dict[str, str]] = {
     },
     "halt": {
         "stop": "stop stops stopped stopping halt halts halted halting pause pauses paused pausing standstill "
-        "not-moving not-move stationary standing stands",
+        "not-moving not-move stationary standing stands pulls-up pulled-up sits sitting",
         "wait": "wait waits waited waiting idles idling queues queuing queueing queued",
         "parked": "parked parks parking",
     },
     "direction": {
         "towards": f"oncoming head-on {_each('to toward towards approaching approaches facing', _CAMERA)}",
-        "away": f"receding into-the-distance {_each('away-from', _CAMERA)} {_each(_GO, 'away')}",
+        "away": f"away receding recedes into-the-distance {_each('away-from', _CAMERA)} {_each(_GO, 'away')}",
         "right": f"{_each('left from-left from-the-left', 'to-right to-the-right')} from-the-left",
         "left": f"{_each('right from-right from-the-right', 'to-left to-the-left')} from-the-right",
         "up": f"upward upwards bottom-to-top bottom-to-the-top towards-the-top {_each('up', _PICTURE)}",
         "down": f"downward downwards top-to-bottom top-to-the-bottom towards-the-bottom {_each('down', _PICTURE)}",
     },
     "speed": {
-        "fast": "fast faster quick quickly rapidly speeding speeds speedily high-speed at-speed",
-        "slow": "slow slower slowly crawling crawls creeping creeps low-speed",
+        "fast": "fast faster quick quickly rapidly speeding speeds speedily high-speed at-speed zooms zooming races",
+        "slow": "slow slower slowly crawling crawls creeping creeps low-speed inching edging",
     },
     # Where Y is in "X relation Y".
     "relation": {
@@ -185,7 +189,8 @@ _MEANINGS: dict[Role, dict[str, str]] = {
             "yellow-light amber-light bus-stop bus-lane bike-lane cycle-lane car-park parking-lot parking-space "
             "pedestrian person house building store tree camera direction way area city fork island driveway "
             "turn-signal turn-lane turning-lane cross-street cross-road neighbourhood neighborhood the-track driver "
-            "way-stop s-curve u-curve the-curve a-curve the-bend a-bend pedestrian-crossing zebra-crossing"
+            "way-stop s-curve u-curve the-curve a-curve the-bend a-bend pedestrian-crossing zebra-crossing "
+            "dual-carriageway box-junction slip-road side-road side-street"
         )
         + " traffic people middle end congestion at-the-front straight-road straight-street straight-lane "
         + f"{_each('at for', 'a the', 'light lights')} {_each('turns turned', 'green red')} "
@@ -199,7 +204,7 @@ _MEANINGS: dict[Role, dict[str, str]] = {
         "immediately briefly first again still so too either both sharp sharply hard completely complete at-all "
         "a-while a-moment a-long-time busy curvy curved winding bendy main residential empty narrow urban suburban "
         "opposite same next far leftmost rightmost left-most right-most two-lane one-lane two-way one-way speed "
-        "begins starts prepares about gets anything something you like relatively extremely safe"
+        "begins starts prepares about gets anything something you like relatively extremely safe far-away"
     },
 }  # fmt: skip
 

@@ -29,14 +29,16 @@ class Whitening:
     @classmethod
     def fit(cls, sums: np.ndarray, counts: np.ndarray, sample: np.ndarray, cameras: np.ndarray) -> Self:
         """From each camera's sum and count of features, and a sample of them with the camera of each."""
-        overall = sums.sum(0) / (counts.sum() + _PULL)
-        means = ((sums + _PULL * overall) / (counts[:, None] + _PULL)).astype(np.float32)
+        means = camera_means(sums, counts)
         return cls(means, *damped(sample - means[cameras], _RANK, _SHRINKAGE + _SHRINKAGE_OF_ONE / len(sample)))
 
     def __call__(self, features: np.ndarray, cameras: np.ndarray) -> np.ndarray:
         """Unit vectors, whose dot product is the likeness of two vehicles."""
-        centred = features - self.means[cameras]
-        return unit(centred - (centred @ self.directions.T * self.damping) @ self.directions)
+        return unit(self.damp(features - self.means[cameras]))
+
+    def damp(self, vectors: np.ndarray) -> np.ndarray:
+        """The linear step alone. It is symmetric, so it can be applied to either side of a dot product."""
+        return vectors - (vectors @ self.directions.T * self.damping) @ self.directions
 
 
 def joined(look: np.ndarray, texture: np.ndarray) -> np.ndarray:
@@ -48,6 +50,11 @@ def camera_sums(features: np.ndarray, cameras: np.ndarray, count: int) -> tuple[
     """The sum and the number of the features of each of `count` cameras."""
     members = cameras == np.arange(count)[:, None]
     return members.astype(np.float32) @ features, members.sum(1)
+
+
+def camera_means(sums: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    overall = sums.sum(0) / (counts.sum() + _PULL)
+    return ((sums + _PULL * overall) / (counts[:, None] + _PULL)).astype(np.float32)
 
 
 def whitened(features: np.ndarray, cameras: np.ndarray) -> np.ndarray:

@@ -104,6 +104,8 @@ _NETWORKS = {"detector": DetectorNetwork, "image": ImageNetwork, "text": TextNet
 
 
 def load_network(role: str, model: ModelRef, folder: Path) -> Network:
+    if role == "labels":
+        return load_trained(folder, "attributes", "classify")
     if role == "identity" and (folder / CONFIG).exists():
         return load_trained(folder, "reid")
     try:

@@ -17,7 +17,7 @@ from roadsift.progress import Progress
 _FILES = ["*.json", "*.safetensors", "*.txt"]
 _OLDER_WEIGHTS = "pytorch_model.bin"
 _PINNED = [
-    *vars(DEFAULT_MODELS).values(),
+    *DEFAULT_MODELS.by_role().values(),
     ModelRef("timm/resnet18.a1_in1k", "491b427b45c94c7fb0e78b5474cc919aff584bbf"),
     ModelRef("facebook/vit-mae-base", "25b184bea5538bf5c4c852c79d221195fdd2778d"),
     ModelRef("facebook/dinov2-small", "ed25f3a31f01632728cabb09d1542f84ab7b0056"),

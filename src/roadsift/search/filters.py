@@ -1,34 +1,176 @@
-"""Turn cameras and times, as users give them, into a selection of tracks."""
+"""Narrow the tracks by what users give: cameras, times, colours, types, motion, labels and a region."""
 
 from collections.abc import Sequence
 from datetime import datetime
+from pathlib import Path
+from typing import TypedDict
+
+import numpy as np
+from numpy.typing import ArrayLike
 
 from roadsift.errors import UsageError
 from roadsift.footage.times import parse_time, zone_named
-from roadsift.store.timeline import Selection, Timeline
+from roadsift.language.motions import Motion
+from roadsift.language.reading import read
+from roadsift.models.folder import read_config
+from roadsift.search.movement import motion_fits
+from roadsift.store.timeline import Timeline
+from roadsift.tracks.labels import COLOURS, TYPES, UNKNOWN
+from roadsift.tracks.motion import COLUMNS, TURNS
+from roadsift.tracks.regions import passing
 
 Moment = str | datetime | None
+Names = str | Sequence[str] | None
+
+MOTIONS = {
+    **{"turns-left": Motion(turns=("left",)), "turns-right": Motion(turns=("right",))},
+    **{"straight": Motion(turns=("straight",)), "u-turn": Motion(turns=("u-turn",))},
+    **{"stops": Motion(halt="stop"), "waits": Motion(halt="wait"), "parked": Motion(halt="parked")},
+    **{"towards": Motion(directions=("towards",)), "away": Motion(directions=("away",))},
+    **{"leftwards": Motion(directions=("left",)), "rightwards": Motion(directions=("right",))},
+    **{"up": Motion(directions=("up",)), "down": Motion(directions=("down",))},
+    **{"fast": Motion(speed="fast"), "slow": Motion(speed="slow")},
+}
+MOST_CORNERS = 100
+_CLEARLY_FAST_OR_SLOW = 0.7
 
 
-def select(
-    timeline: Timeline, camera: str | Sequence[str] | None, after: Moment = None, before: Moment = None
-) -> Selection:
+class Filters(TypedDict, total=False):
+    """A track must pass them all. Of several names in one, any will do."""
+
+    camera: Names
+    after: Moment
+    before: Moment
+    colour: Names
+    type: Names
+    motion: Names
+    """Keys of MOTIONS."""
+    label: Names
+    region: ArrayLike | None
+    """Left, top, right and bottom, or a polygon's corners, in pixels. The middle of the box must pass through."""
+
+
+def select(timeline: Timeline, filters: Filters) -> np.ndarray:
+    """A mask of the slots."""
+    if unknown := filters.keys() - Filters.__annotations__.keys():
+        raise UsageError(f"There is no filter called '{min(unknown)}'. They are: {', '.join(Filters.__annotations__)}.")
+    chosen, cameras = timeline.present.copy(), cameras_named(timeline, filters.get("camera"))
+    if cameras:
+        chosen &= np.isin(timeline.cameras, cameras)[timeline.camera_numbers]
+    after, before = (_instant(moment, timeline, cameras) for moment in (filters.get("after"), filters.get("before")))
+    if after and before and after >= before:
+        raise UsageError(f"Nothing can be after {filters['after']} and before {filters['before']}.")
+    if after:
+        chosen &= timeline.ends >= after.timestamp()
+    if before:
+        chosen &= timeline.starts < before.timestamp()
+    if names := _listed(filters.get("colour")):
+        chosen &= _likeliest_is(names, "colour", (*COLOURS, UNKNOWN), timeline.probabilities("colours"))
+    if names := _listed(filters.get("type")):
+        chosen &= _likeliest_is(names, "type", TYPES, timeline.probabilities("types"))
+    if names := _listed(filters.get("motion")):
+        chosen &= timeline.motions.known & np.any([_moves(name, timeline.motions.values) for name in names], axis=0)
+    if names := _listed(filters.get("label")):
+        known = known_labels(timeline)
+        chosen &= timeline.with_labels([label for name in names for label in _labels_named(name, known)])
+    if (region := filters.get("region")) is not None:
+        corners = _corners(region)
+        if not cameras and len(timeline.cameras) > 1:
+            raise UsageError("A region is part of a camera's picture, so name the camera too.")
+        chosen &= _in_region(timeline, corners, chosen)
+    return chosen
+
+
+def cameras_named(timeline: Timeline, names: Names) -> list[str]:
+    return [timeline.camera_named(name) for name in _listed(names)]
+
+
+def is_set(filters: Filters) -> bool:
+    return any(value is not None and (not isinstance(value, list | tuple) or value) for value in filters.values())
+
+
+def known_labels(timeline: Timeline) -> list[str]:
+    configs = (read_config(Path(model.name)) for model in timeline.models.labellers)
+    return list(dict.fromkeys(label for config in configs for label in config.network["labels"]))
+
+
+def _listed(names: Names) -> list[str]:
+    return [names] if isinstance(names, str) else list(names or [])
+
+
+def _plain(name: str) -> str:
+    return "-".join(name.casefold().replace("_", " ").replace("=", " = ").split())
+
+
+def _instant(moment: Moment, timeline: Timeline, cameras: list[str]) -> datetime | None:
     """A time without an offset is on the clock of the selected cameras, as the hits show it."""
-    names = [timeline.camera_named(name) for name in ([camera] if isinstance(camera, str) else camera or [])]
-    zones = sorted({zone for name in names or timeline.cameras for zone in timeline.zones[name]}) or ["UTC"]
+    if moment is None:
+        return None
+    zones = sorted({zone for name in cameras or timeline.cameras for zone in timeline.zones[name]}) or ["UTC"]
+    readings = {parse_time(moment, zone_named(zone)) for zone in zones}
+    if len(readings) > 1:
+        raise UsageError(
+            f"The cameras are in several time zones ({', '.join(zones)}), so '{moment}' is ambiguous. "
+            "Add an offset such as +01:00, or choose a camera."
+        )
+    return readings.pop()
 
-    def instant(moment: Moment) -> datetime | None:
-        if moment is None:
-            return None
-        readings = {parse_time(moment, zone_named(zone)) for zone in zones}
-        if len(readings) > 1:
-            raise UsageError(
-                f"The cameras are in several time zones ({', '.join(zones)}), so '{moment}' is ambiguous. "
-                "Add an offset such as +01:00, or choose a camera."
-            )
-        return readings.pop()
 
-    selection = Selection(names, instant(after), instant(before))
-    if selection.after and selection.before and selection.after >= selection.before:
-        raise UsageError(f"Nothing can be after {after} and before {before}.")
-    return selection
+def _likeliest_is(names: list[str], what: str, known: Sequence[str], probabilities: np.ndarray) -> np.ndarray:
+    """Other words for the same, such as silver and lorry, are understood."""
+    wanted: list[str] = []
+    for name in names:
+        look = read(name[:100]).look
+        same = () if look.says_more else look.colours if what == "colour" else look.types
+        if not (meant := (_plain(name),) if _plain(name) in known else same):
+            raise UsageError(f"'{name}' is no {what} to filter by. They are: {', '.join(known)}.")
+        wanted += meant
+    likeliest = probabilities.argmax(1)
+    return np.isin(known, wanted)[np.where(probabilities[np.arange(len(likeliest)), likeliest] > 0, likeliest, -1)]
+
+
+def _moves(name: str, values: np.ndarray) -> np.ndarray:
+    if (asked := MOTIONS.get(_plain(name))) is None:
+        raise UsageError(f"'{name}' is no motion to filter by. They are: {', '.join(MOTIONS)}.")
+    if asked.turns and asked.turns[0] in TURNS:
+        turns = values[:, [COLUMNS.index(turn) for turn in TURNS]]
+        return turns.any(1) & (turns.argmax(1) == TURNS.index(asked.turns[0]))
+    if asked.halt == "stop":
+        return values[:, COLUMNS.index("stop")] > 0.5
+    (part,) = motion_fits(asked, values)
+    return part.fit > (_CLEARLY_FAST_OR_SLOW if asked.speed else 0.5)
+
+
+def _labels_named(name: str, known: list[str]) -> list[str]:
+    """The value of a "group=value" label will do alone."""
+    if not known:
+        raise UsageError(
+            "This library has no labels. `roadsift use` takes an attribute or class model that gives some."
+        )
+    if found := [label for label in known if _plain(name) in (_plain(label), _plain(label.partition("=")[2] or label))]:
+        return found
+    shown = [label for label in known if _plain(name) in _plain(label)] or known
+    raise UsageError(f"No label is called '{name}'. There are: {', '.join(shown[:30])}{', ...' * (len(shown) > 30)}.")
+
+
+def _corners(region: ArrayLike) -> np.ndarray:
+    wrong = UsageError(f"A region is LEFT,TOP,RIGHT,BOTTOM, or X,Y for each of 3 to {MOST_CORNERS} corners, in pixels.")
+    try:
+        corners = np.asarray(region, float).reshape(-1, 2)
+    except (TypeError, ValueError):
+        raise wrong from None
+    if not 2 <= len(corners) <= MOST_CORNERS or not (np.abs(corners) < 1e6).all() or not np.ptp(corners, axis=0).all():
+        raise wrong
+    if len(corners) == 2:
+        (left, top), (right, bottom) = corners
+        corners = np.array([[left, top], [right, top], [right, bottom], [left, bottom]])
+    return corners.astype(np.float32)
+
+
+def _in_region(timeline: Timeline, corners: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+    centres = timeline.centres()
+    found, wanted = np.zeros(centres.size, bool), np.pad(chosen, (0, centres.size - len(chosen)))
+    for owners, points in centres.runs:
+        if (kept := wanted[owners]).any():
+            found[passing(owners[kept], points.compress(kept, axis=1), corners)] = True
+    return found[: len(chosen)]

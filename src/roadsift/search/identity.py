@@ -1,102 +1,99 @@
-"""Score tracks by how much they look like one vehicle."""
+"""Score tracks by how much they look like one vehicle.
 
-from contextlib import suppress
+Whitening is linear up to each track's length, so it is applied to the query, and the tracks stay raw in memory.
+"""
+
 from dataclasses import dataclass
-from pathlib import Path
-from zipfile import BadZipFile
 
 import numpy as np
 
-from roadsift.errors import UsageError
-from roadsift.files import replacing
-from roadsift.matching.whitening import SAMPLE, Whitening, camera_sums, joined
-from roadsift.search.ranking import Hit
-from roadsift.store.timeline import Batch, Selection, Timeline
+from roadsift.matching.vectors import unit
+from roadsift.matching.whitening import joined
+from roadsift.search.ranking import Marks
+from roadsift.search.space import IdentitySpace
+from roadsift.store.timeline import Timeline
 
-_VECTORS = ["look", "texture"]
 SHORTLIST = 200
 # Nine times in ten, no other vehicle scores higher than this. Small libraries are less well whitened.
 _STRONG_TRACK, _STRONG_PHOTO, _STRONG_IN_ONE = 0.13, 0.21, 0.2
+_RIDGE = 0.3
 
 
-@dataclass(frozen=True)
-class IdentitySpace:
-    """A library's whitening. It is derived from the raw embeddings, and redone when the library changes."""
-
-    whitening: Whitening
-    size: int
-
-
-def identity_space(timeline: Timeline, cache: Path) -> IdentitySpace | None:
-    """None for a library without tracks."""
-    with suppress(OSError, ValueError, EOFError, BadZipFile), np.load(cache) as saved:
-        if saved["version"] == timeline.version:
-            return IdentitySpace(Whitening(saved["means"], saved["directions"], saved["damping"]), int(saved["size"]))
-    space = _fit(timeline)
-    # A library on a read-only disk can still be searched.
-    if space:
-        with suppress(OSError), replacing(cache) as path:
-            np.savez(path, version=timeline.version, size=space.size, **vars(space.whitening))
-    return space
+@dataclass(frozen=True, eq=False)
+class Likeness:
+    cosines: np.ndarray
+    """For each slot."""
+    strong: float
+    """The least cosine of a hit that is not weak."""
+    queries: np.ndarray
+    """The whitened vehicle as it is compared with each camera."""
 
 
-class IdentityScorer:
-    vectors = _VECTORS
+class Identities:
+    def __init__(self, timeline: Timeline, space: IdentitySpace) -> None:
+        self._timeline, self._space, self._cameras = timeline, space, timeline.camera_numbers
+        self._looks, self._textures = timeline.vectors("look"), timeline.vectors("texture")
 
-    def __init__(self, space: IdentitySpace, queries: np.ndarray, strong: float, skip: str = "") -> None:
-        """`queries` holds the whitened vehicle as it is compared with each camera."""
-        self._space, self.queries, self._skip = space, queries, skip
-        self._strong = strong + _STRONG_IN_ONE / space.size
+    def whitened(self, slots: np.ndarray) -> np.ndarray:
+        return self._space.whitening(self._features(slots), self._cameras[slots])
 
-    def whitened(self, batch: Batch) -> np.ndarray:
-        return self._space.whitening(joined(**batch.vectors), batch.cameras)
+    def like_track(self, slot: int, marks: Marks) -> Likeness:
+        query = self.whitened(np.array([slot]))
+        return self._likeness(query.repeat(len(self._timeline.cameras), 0), None, marks, _STRONG_TRACK)
 
-    def score(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
-        likeness = np.einsum("ij,ij->i", self.whitened(batch), self.queries[batch.cameras])
-        return np.where(batch.ids == self._skip, -np.inf, likeness), likeness < self._strong
+    def like_photo(self, look: np.ndarray, texture: np.ndarray, marks: Marks) -> Likeness:
+        """A photo's camera is unknown, so against each camera it is centred as that camera's tracks are."""
+        photo = self._space.whitening.damp(joined(look, texture))
+        return self._likeness(unit(photo - self._space.damped_means[0]), photo, marks, _STRONG_PHOTO)
+
+    def reranked(self, slots: np.ndarray, likeness: Likeness) -> np.ndarray:
+        """Order a shortlist by k-reciprocal re-ranking, which pays when a vehicle was seen many times."""
+        from roadsift.matching.pipeline import Side, Steps, distances
+
+        if not len(slots):
+            return slots
+        gallery = Side([self.whitened(slots)], self._cameras[slots])
+        query = Side([likeness.queries[self._cameras[slots]].mean(0, keepdims=True)], np.array([-1]))
+        (apart,) = next(distances(query, gallery, Steps(rerank=True)))
+        return slots[np.argsort(apart, kind="stable")]
+
+    def _likeness(self, queries: np.ndarray, photo: np.ndarray | None, marks: Marks, strong: float) -> Likeness:
+        space, cameras, marked = self._space, self._cameras, self.whitened(marks.slots)
+        cosines = np.einsum("ij,ij->i", marked, queries[cameras[marks.slots]])
+        share, more = _moved_by_marks(marked, cosines, marks.is_right)
+        sought = space.whitening.damp(np.array([more + share * queries[0]] if photo is None else [more, photo]))
+        # Features are the scaled look, then the texture.
+        width = self._looks.width
+        products = self._looks.times(joined(sought[:, :width], sought[:, :0]))[:, : len(cameras)]
+        products += self._textures.times(sought[:, width:])[:, : len(cameras)]
+        products -= (sought @ space.whitening.means.T)[:, cameras]
+        lengths, leanings = self._timeline.derived("whitened", space.keys[cameras], self._measured).T
+        if photo is not None:
+            distances = np.linalg.norm(photo - space.damped_means[0], axis=1).clip(1e-12)
+            products[0] += share * (products[1] - leanings) / distances[cameras]
+        return Likeness(
+            (products[0] / lengths).clip(-1, 1), strong + _STRONG_IN_ONE / space.size, share * queries + more
+        )
+
+    def _measured(self, slots: np.ndarray) -> np.ndarray:
+        """Each track's length once whitened, and its dot product there with the mean of its camera."""
+        whitening, cameras = self._space.whitening, self._cameras[slots]
+        centred = self._features(slots)
+        centred -= whitening.means[cameras]
+        taken = np.square(centred @ whitening.directions.T) @ (whitening.damping * (2 - whitening.damping))
+        lengths = np.sqrt((np.einsum("ij,ij->i", centred, centred) - taken).clip(1e-12))
+        return np.column_stack([lengths, np.einsum("ij,ij->i", centred, self._space.damped_means[1][cameras])])
+
+    def _features(self, slots: np.ndarray) -> np.ndarray:
+        return joined(self._looks[slots], self._textures[slots])
 
 
-def like_track(track_id: str, timeline: Timeline, space: IdentitySpace) -> IdentityScorer:
-    found = next(timeline.scan(_VECTORS, Selection(ids=[track_id])), None)
-    if found is None:
-        raise UsageError(f"No track has the id '{track_id}'. Ids are shown with the hits of a search.")
-    query = space.whitening(joined(**found.vectors), found.cameras)
-    return IdentityScorer(space, query.repeat(len(timeline.cameras), 0), _STRONG_TRACK, skip=track_id)
+def _moved_by_marks(marks: np.ndarray, cosines: np.ndarray, is_right: np.ndarray) -> tuple[float, np.ndarray]:
+    """The unit vector that best scores the query and the right marks 1, and the wrong ones 0 (ridge regression).
 
-
-def like_photo(look: np.ndarray, texture: np.ndarray, space: IdentitySpace) -> IdentityScorer:
-    """A photo's camera is unknown, so against each camera it is centred as that camera's tracks are."""
-    queries = space.whitening(joined(look, texture), np.arange(len(space.whitening.means)))
-    return IdentityScorer(space, queries, _STRONG_PHOTO)
-
-
-def reranked(hits: list[Hit], scorer: IdentityScorer, timeline: Timeline) -> list[Hit]:
-    """Order a shortlist by k-reciprocal re-ranking, which pays when a vehicle was seen many times."""
-    from roadsift.matching.pipeline import Side, Steps, distances
-
-    if not hits:
-        return hits
-    batches = list(timeline.scan(_VECTORS, Selection(ids=[hit.track.id for hit in hits])))
-    by_id = {hit.track.id: hit for hit in hits}
-    shortlist = [by_id[one] for batch in batches for one in batch.ids]
-    cameras = np.hstack([batch.cameras for batch in batches])
-    gallery = Side([np.vstack([scorer.whitened(batch) for batch in batches])], cameras)
-    query = Side([scorer.queries[cameras].mean(0, keepdims=True)], np.array([-1]))
-    (apart,) = next(distances(query, gallery, Steps(rerank=True)))
-    return [shortlist[place] for place in np.argsort(apart, kind="stable")]
-
-
-def _fit(timeline: Timeline) -> IdentitySpace | None:
-    # Ids are hashes, so the lowest are a fair sample, and the same whatever order the files came in.
-    ids = np.sort(np.concatenate([np.empty(0, str), *(batch.ids for batch in timeline.scan([]))]))
-    if not len(ids):
-        return None
-    last_sampled = ids[:SAMPLE][-1]
-    sums, counts, sample, cameras = np.zeros(1), np.zeros(1), [], []
-    for batch in timeline.scan(_VECTORS):
-        features = joined(**batch.vectors)
-        more, seen = camera_sums(features, batch.cameras, len(timeline.cameras))
-        sums, counts = sums + more, counts + seen
-        sample.append(features[batch.ids <= last_sampled])
-        cameras.append(batch.cameras[batch.ids <= last_sampled])
-    return IdentitySpace(Whitening.fit(sums, counts, np.vstack(sample), np.hstack(cameras)), len(ids))
+    It is given as a share of the query and a vector to add. `cosines` are those of the marks with the query.
+    """
+    gram = np.block([[np.ones((1, 1)), cosines[None]], [cosines[:, None], marks @ marks.T]])
+    weights = np.linalg.solve(gram + _RIDGE * np.eye(len(gram)), np.append(1.0, is_right))
+    weights /= np.sqrt(np.abs(weights @ gram @ weights))
+    return float(weights[0]), (weights[1:] @ marks).astype(np.float32)

@@ -1,14 +1,21 @@
 """Find the vehicle that a query photo is of."""
 
+import os
 from collections.abc import Sequence
+from pathlib import Path
 
 import cv2
 import numpy as np
+from PIL import Image
 
 from roadsift.errors import UsageError
+from roadsift.footage.pictures import as_rgb, read_picture
 from roadsift.inference.detections import PERSON, Spotter
+from roadsift.inference.engine import Engine
 from roadsift.progress import Progress
 from roadsift.tracks.boxes import areas, centres, clipped, cut_out, sizes
+
+Photo = str | os.PathLike[str] | Image.Image | np.ndarray
 
 _FOUND = 0.7
 _LARGEST_CROP = 300
@@ -16,6 +23,20 @@ _LARGEST_CROP = 300
 # A picture is a crop already if its vehicle spans this much of it one way, and half as much the other.
 _FILLS = 0.7
 _SHARP, _FAR = 128, (96, 64)
+
+
+def embedded(
+    photo: Photo, box: Sequence[float] | None, engine: Engine, progress: Progress
+) -> tuple[np.ndarray, np.ndarray]:
+    """The look and the texture of the vehicle that is meant."""
+    if isinstance(photo, Image.Image | np.ndarray):
+        pixels = as_rgb(photo)
+    elif (path := Path(photo).expanduser()).is_file():
+        pixels = read_picture(path).pixels
+    else:
+        raise UsageError(f"The photo {photo} does not exist.")
+    crop = vehicle_in(pixels, engine.spotter, progress) if box is None else boxed(pixels, box)
+    return engine.embedder.start(from_afar(crop))()
 
 
 def vehicle_in(photo: np.ndarray, spotter: Spotter, progress: Progress) -> np.ndarray:

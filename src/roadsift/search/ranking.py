@@ -1,42 +1,98 @@
-"""Score the selected tracks and keep the best."""
+"""Join the parts of a query into one score, and keep the best tracks."""
 
-from dataclasses import dataclass
-from typing import Any, Protocol
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
-from roadsift.store.timeline import Batch, Selection, Timeline
+from roadsift.language.reading import Reading
+from roadsift.store.timeline import Timeline
 from roadsift.tracks.track import Track
+
+
+@dataclass(frozen=True)
+class Reason:
+    part: str
+    """Something that was asked for."""
+    fit: float
+    """From 0 to 1."""
+    track: str | None = None
+    """The id of the neighbour that was judged."""
+
+    def __str__(self) -> str:
+        return f"{self.part} {self.fit:.2f}"
 
 
 @dataclass(frozen=True)
 class Hit:
     track: Track
     score: float
-    """Higher is better. For a sentence, from 0 to 1; for a photo or a track, a cosine."""
+    """Higher is better. For a photo or a track alone, a cosine; otherwise from 0 to 1."""
     weak: bool
     """It is the nearest that the library has, but probably not what was asked for."""
+    why: tuple[Reason, ...] = field(default=(), compare=False)
+    readings: tuple[Reading, ...] = field(default=(), repr=False, compare=False)
+    """How each sentence was read."""
 
     def summary(self) -> dict[str, Any]:
-        return {**self.track.summary(), "score": self.score, "weak": self.weak}
+        why = [vars(reason) | {"fit": round(reason.fit, 3)} for reason in self.why]
+        told = {"score": self.score, "weak": self.weak, "why": why, "read_as": [str(one) for one in self.readings]}
+        return self.track.summary() | told
 
 
-class Scorer(Protocol):
-    vectors: list[str]
-    """The columns that it reads."""
+@dataclass(frozen=True, eq=False)
+class Part:
+    """One thing that is asked for. Each array has a value for each slot."""
 
-    def score(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
-        """Each track's score, which is -inf to leave it out, and whether it would be a weak hit."""
+    name: str
+    fit: np.ndarray
+    """From 0 to 1, for the user."""
+    log: np.ndarray
+    """The logarithm of the factor that it gives to the score."""
+    weak: np.ndarray
+    neighbours: np.ndarray | None = None
+    """The slot of the neighbour that was judged, or -1."""
 
 
-def rank(timeline: Timeline, scorer: Scorer, selection: Selection, limit: int) -> list[Hit]:
-    ids, scores, weak = np.empty(0, str), np.empty(0), np.empty(0, bool)
-    for batch in timeline.scan(scorer.vectors, selection):
-        found = zip((ids, scores, weak), (batch.ids, *scorer.score(batch)), strict=True)
-        ids, scores, weak = (np.concatenate(pair) for pair in found)
-        best = np.lexsort((ids, -scores))[:limit]
-        best = best[np.isfinite(scores[best])]
-        ids, scores, weak = ids[best], scores[best], weak[best]
-    tracks = {track.id: track for track in timeline.tracks(Selection(ids=ids.tolist()))}
-    ranked = zip(ids.tolist(), scores.tolist(), weak.tolist(), strict=True)
-    return [Hit(tracks[one], score, is_weak) for one, score, is_weak in ranked if one in tracks]
+@dataclass(frozen=True, eq=False)
+class Scores:
+    """All the parts of a query, and the sums of their logarithms."""
+
+    parts: Sequence[Part]
+    look: np.ndarray
+    rest: np.ndarray
+    """Motion and neighbours."""
+    weak: np.ndarray
+
+    @property
+    def log(self) -> np.ndarray:
+        return self.look + self.rest
+
+
+@dataclass(frozen=True, eq=False)
+class Marks:
+    slots: np.ndarray
+    is_right: np.ndarray
+
+
+def log_logistic(values: np.ndarray) -> np.ndarray:
+    """Exact near 0, so that sure hits do not tie."""
+    return np.minimum(values, 0) - np.log1p(np.exp(-np.abs(values)))
+
+
+def best(timeline: Timeline, scores: np.ndarray, chosen: np.ndarray, limit: int) -> np.ndarray:
+    """Slots, best first. Ties go by id, so that the order does not depend on how the library was filled."""
+    slots = np.flatnonzero(chosen)
+    if limit < len(slots):
+        slots = slots[scores[slots] >= np.partition(scores[slots], -limit)[-limit]]
+    ids = timeline.ids.take(slots).to_numpy(zero_copy_only=False).astype(str)
+    return slots[np.lexsort((ids, -scores[slots]))[:limit]]
+
+
+def reasons(timeline: Timeline, parts: Sequence[Part], slot: int) -> tuple[Reason, ...]:
+    def neighbour(part: Part) -> str | None:
+        other = -1 if part.neighbours is None else part.neighbours[slot]
+        return timeline.ids[other].as_py() if other >= 0 else None
+
+    return tuple(dict.fromkeys(Reason(part.name, float(part.fit[slot]), neighbour(part)) for part in parts))

@@ -1,82 +1,84 @@
-"""Score tracks against sentences: colour and type by their probabilities, other words by the text model."""
+"""Score each part of a sentence's reading: the look, the motion and the neighbours."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from roadsift.errors import UsageError
-from roadsift.inference.text import TextEncoder
-from roadsift.language.reading import Reading, read
-from roadsift.store.timeline import Batch
-from roadsift.tracks.labels import COLOURS, TYPES
+from roadsift.inference.engine import Engine
+from roadsift.language.motions import Motion
+from roadsift.language.reading import Neighbour, Reading, read
+from roadsift.search.looks import any_vehicle, leads, look_parts
+from roadsift.search.movement import motion_fits
+from roadsift.search.ranking import Part, Scores
+from roadsift.search.tuned import tuned_part
+from roadsift.store.timeline import Motions, Timeline
+from roadsift.tracks.motion import LINKS
 
 MOST_SENTENCES, MOST_CHARACTERS = 20, 1000
-
-# A sentence must fit a track better than these do. Raw cosines favour whatever is blurred.
-RIVALS = [
-    *("a bicycle", "a motorbike", "a car", "a van", "a pickup truck", "a bus", "a truck", "a semi-trailer truck"),
-    *("a vehicle", "something blurry", "an object", "a road"),
-]
-_SURE = 0.88
-"""Of hundreds of tracks without a colour or type, the likeliest seldom gets a higher probability for it."""
-_LEAD, _LEAD_OF_A_VEHICLE = 3.0, 0.0
-"""The logits by which a sentence must beat the rivals, if it names no type and if it does."""
-_UNKNOWN_COLOUR = 0.2
-# When there are no more of a type, its nearest kin are the next best thing.
-_KIN = {"truck": ("semi-trailer", 0.3), "semi-trailer": ("truck", 0.05), "bus": ("van", 0.02)}
-# Light and cameras turn each of these colours into the other.
-_KIN_COLOURS = {
-    ("red", "pink"): 0.3,
-    **dict.fromkeys([("red", "orange"), ("red", "purple"), ("red", "brown"), ("pink", "purple")], 0.15),
-    **dict.fromkeys([("blue", "purple"), ("yellow", "orange"), ("orange", "brown")], 0.15),
-    **dict.fromkeys([("white", "grey"), ("grey", "black")], 0.1),
-    **dict.fromkeys([("blue", "black"), ("blue", "grey"), ("blue", "green"), ("brown", "grey")], 0.05),
+_SHORT = 20
+"""Words. A sentence this short fits any model, so the slow tokenizer is not loaded only to check."""
+_MOTION_OF_A_STILL = 0.2
+_WEAK_MOTION, _WEAK_NEIGHBOUR = 0.3, 0.15
+_LEFT_BY_NEIGHBOUR = 0.08
+"""What is left of a score without the neighbour, which the tracker may have missed."""
+# How much each kind of link counts for each place. In a queue, the lane's order is often not seen.
+_COUNTS_FOR = {
+    "ahead": {"ahead": 1.0, "behind": 0.0, "near": 0.3},
+    "behind": {"ahead": 0.0, "behind": 1.0, "near": 0.3},
+    "near": {"ahead": 0.5, "behind": 0.5, "near": 1.0},
 }
 
 
-class SentenceScorer:
+def read_all(sentences: Sequence[str], engine: Engine) -> tuple[Reading, ...]:
+    if not sentences or not all(any(map(str.isalnum, sentence)) for sentence in sentences):
+        raise UsageError("A sentence is empty. Describe the vehicle, as in 'a red bus'.")
+    if len(sentences) > MOST_SENTENCES or max(map(len, sentences)) > MOST_CHARACTERS:
+        raise UsageError(f"Give at most {MOST_SENTENCES} sentences of {MOST_CHARACTERS} characters each.")
+    for sentence in sentences:
+        if len(sentence.split()) > _SHORT:
+            engine.text.check(sentence)
+    return tuple(read(sentence) for sentence in sentences)
+
+
+def sentence_scores(readings: Sequence[Reading], timeline: Timeline, engine: Engine) -> Scores:
     """Several sentences describe one vehicle, so their scores are averaged."""
-
-    def __init__(self, sentences: Sequence[str], text: TextEncoder) -> None:
-        if not sentences or not all(any(map(str.isalnum, sentence)) for sentence in sentences):
-            raise UsageError("A sentence is empty. Describe the vehicle, as in 'a red bus'.")
-        if len(sentences) > MOST_SENTENCES or max(map(len, sentences)) > MOST_CHARACTERS:
-            raise UsageError(f"Give at most {MOST_SENTENCES} sentences of {MOST_CHARACTERS} characters each.")
-        self._readings = [read(sentence) for sentence in sentences]
-        free = [reading.sentence for reading in self._readings if reading.says_more]
-        self._phrases = dict(zip(free, text.scale * text.embed(free), strict=True)) if free else {}
-        self._rivals = text.scale * text.embed_fixed(RIVALS)
-        self.vectors = ["colours", "types", "look"] if free else ["colours", "types"]
-
-    def score(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
-        scores, weak = zip(*(self._score(reading, batch.vectors) for reading in self._readings), strict=True)
-        return np.exp(np.log(np.clip(scores, 1e-30, None)).mean(0)), np.mean(weak, axis=0) >= 0.5
-
-    def _score(self, reading: Reading, vectors: dict[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-        colours, types = vectors["colours"], vectors["types"]
-        score, weak = np.ones(len(types)), np.zeros(len(types), bool)
-        if reading.colours:
-            score *= np.where(colours.any(1), colours @ _colour_weights(reading.colours), _UNKNOWN_COLOUR)
-            weak |= colours @ np.isin(COLOURS, reading.colours) < _SURE
-        if reading.types:
-            kin = dict(_KIN[name] for name in reading.types if name in _KIN)
-            kind = types @ np.array([1.0 if name in reading.types else kin.get(name, 0.0) for name in TYPES])
-            score *= kind
-            weak |= kind < _SURE
-        if reading.says_more:
-            lead = vectors["look"] @ self._phrases[reading.sentence] - (vectors["look"] @ self._rivals.T).max(1)
-            lead = lead.astype(float) - (_LEAD_OF_A_VEHICLE if reading.types else _LEAD)
-            score /= 1 + np.exp(-lead)
-            weak |= lead < 0
-        elif not (reading.colours or reading.types):
-            score *= types.sum(1)
-        return score, weak
+    colours, types = timeline.probabilities("colours"), timeline.probabilities("types")
+    tuned = [tuned_part(reading, timeline, engine) for reading in readings]
+    looks = [look for look, _ in tuned] + [other.look for reading in readings for other in reading.neighbours]
+    lead, parts, (look_log, rest_log, doubts) = leads(looks, timeline, engine), [], np.zeros((3, timeline.size))
+    for reading, (look, learnt) in zip(readings, tuned, strict=True):
+        seen = [*look_parts(look, colours, types, lead), *learnt] or [any_vehicle(types)]
+        rest = list(_motion_parts(reading.motion, timeline.motions)) if reading.motion else []
+        for other in reading.neighbours:
+            own = [*look_parts(other.look, colours, types, lead), *_motion_parts(other.motion, timeline.motions)]
+            rest.append(_neighbour_part(other, own, timeline.motions))
+        look_log += sum(part.log for part in seen) / len(readings)
+        rest_log += sum(part.log for part in rest) / len(readings)
+        doubts += np.any([part.weak for part in seen + rest], axis=0) / len(readings)
+        parts += seen + rest
+    return Scores(parts, look_log, rest_log, doubts > 0.499)
 
 
-def _colour_weights(wanted: Sequence[str]) -> np.ndarray:
-    """How much each of COLOURS counts towards any of those wanted."""
-    kinship = np.eye(len(COLOURS))
-    for pair, weight in _KIN_COLOURS.items():
-        one, other = map(COLOURS.index, pair)
-        kinship[one, other] = kinship[other, one] = weight
-    return kinship[np.isin(COLOURS, wanted)].max(0)
+def _motion_parts(asked: Motion, motions: Motions) -> Iterator[Part]:
+    for part in motion_fits(asked, motions.values):
+        fit = part.fit * motions.known
+        factor = np.where(motions.known, part.factor, np.float32(_MOTION_OF_A_STILL))
+        yield Part(part.name, fit, np.log(factor), fit < _WEAK_MOTION)
+
+
+def _neighbour_part(asked: Neighbour, own: Sequence[Part], motions: Motions) -> Part:
+    """`own` is how well each track would do as that neighbour."""
+    alike = np.exp(sum((part.log for part in own), np.zeros(len(motions.known))), dtype=np.float32)
+    counts = np.array([_COUNTS_FOR[asked.place][kind] for kind in LINKS], np.float32)
+    # To rule a track out, the neighbour must be surely in that place.
+    if asked.absent and asked.place != "near":
+        counts *= counts == 1
+    fit, judged = np.zeros_like(alike), np.full(len(alike), -1)
+    for links, strengths, count in zip(motions.links, motions.strengths, counts, strict=True):
+        through = count * np.sqrt(strengths) * alike[links]
+        fit, judged = np.maximum(fit, through), np.where(through > fit, links, judged)
+    if asked.absent:
+        fit = np.where(motions.known, 1 - fit, np.float32(_MOTION_OF_A_STILL))
+    log = np.log(_LEFT_BY_NEIGHBOUR + (1 - _LEFT_BY_NEIGHBOUR) * fit)
+    return Part(str(asked), fit, log, fit < (0.5 if asked.absent else _WEAK_NEIGHBOUR), judged)

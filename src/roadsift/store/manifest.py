@@ -1,7 +1,7 @@
 """library.json: the format version, and the models that fill the library."""
 
 import json
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 
 from roadsift.errors import RoadsiftError, UsageError
@@ -28,20 +28,26 @@ def read_models(folder: Path) -> Models | None:
         if manifest["format"] > FORMAT:
             raise RoadsiftError(f"The library {folder} was written by a newer roadsift. Upgrade to open it.")
         models = {role: ModelRef(**model) for role, model in manifest["models"].items()}
-        if models["identity"].name == _INSIDE:
-            models["identity"] = kept_model(folder, models["identity"].revision)
-        return Models(**models)
+        kept = {role: kept_model(folder, model.revision) for role, model in models.items() if model.name == _INSIDE}
+        return Models(**(models | kept))
     except (ValueError, KeyError, TypeError) as error:
         raise RoadsiftError(f"{path} is damaged. Restore it from a backup.") from error
 
 
+def written_at(folder: Path) -> int:
+    """Changes each time that the models do."""
+    return (folder / _NAME).stat().st_mtime_ns
+
+
 def kept_model(folder: Path, revision: str) -> ModelRef:
-    """A trained identity model, of which the library keeps its own copy."""
+    """A trained model, of which the library keeps its own copy."""
     return ModelRef(str(folder / "models" / revision[:12]), revision)
 
 
 def write_models(folder: Path, models: Models) -> None:
-    if models.identity == kept_model(folder, models.identity.revision):
-        models = replace(models, identity=ModelRef(_INSIDE, models.identity.revision))
+    named = {
+        role: asdict(ModelRef(_INSIDE, model.revision) if model == kept_model(folder, model.revision) else model)
+        for role, model in models.by_role().items()
+    }
     with replacing(folder / _NAME) as path:
-        path.write_text(json.dumps({"format": FORMAT, "models": asdict(models)}, indent=2))
+        path.write_text(json.dumps({"format": FORMAT, "models": named}, indent=2))

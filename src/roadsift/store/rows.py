@@ -1,5 +1,6 @@
 """Records to table rows and back. A change here is a new format version."""
 
+import hashlib
 import os
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -10,7 +11,9 @@ import numpy as np
 import pyarrow as pa
 
 from roadsift.store.records import FileState, Source
+from roadsift.tracks.motion import COLUMNS, LINKS
 from roadsift.tracks.path import KeyFrames
+from roadsift.tracks.sequences import CHANNELS, STEPS
 from roadsift.tracks.track import Observation, View
 
 Row = dict[str, Any]
@@ -36,10 +39,33 @@ _TRACKS = pa.schema(
     {
         **dict.fromkeys(["id", "source", "colour", "type"], _TEXT),
         **dict.fromkeys(["start", "end", "quality"], _REAL),
+        "stamp": _WHOLE,
         "path": pa.binary(),
         "views": pa.list_(pa.struct({"offset": _REAL, "box": pa.list_(_REAL), "jpeg": pa.large_binary()})),
     }
 )
+TRACKS = pa.schema([*_TRACKS, *((name, pa.list_(pa.float32(), 1)) for name in VECTORS)])
+"""The widths of the vectors depend on the models."""
+SCENES = pa.schema({"key": _TEXT, "tracks": _WHOLE, "values": pa.list_(_REAL)})
+# What is worked out from a track names the stamp that it is `of`, so that a changed track is seen to need it again.
+_BESIDE = {"id": _TEXT, "source": _TEXT, "of": _WHOLE, "stamp": _WHOLE}
+MOTIONS = pa.schema(
+    {
+        **_BESIDE,
+        "scene": _WHOLE,
+        "values": pa.list_(pa.float32(), len(COLUMNS)),
+        "links": pa.list_(_WHOLE, len(LINKS)),
+        "strengths": pa.list_(pa.float32(), len(LINKS)),
+        "sequence": pa.list_(pa.float16(), STEPS * len(CHANNELS)),
+    }
+)
+LABELS = pa.schema({**_BESIDE, "labels": pa.list_(_TEXT)})
+
+
+def stamp(*parts: object) -> int:
+    """A hash of arrays and plain values."""
+    content = (part.tobytes() if isinstance(part, np.ndarray) else repr(part).encode() for part in parts)
+    return int.from_bytes(hashlib.blake2b(b"\0".join(content), digest_size=8).digest(), signed=True)
 
 
 def source_row(source: Source) -> Row:
@@ -61,12 +87,17 @@ def source_of(row: Row) -> Source:
     return Source(**(row | converted))
 
 
+def track_stamp(one: Observation) -> int:
+    """Without the texture, so that motion and labels outlast a change of the identity model."""
+    return stamp(one.id, one.path.rows, one.look.astype(np.float16), [float(view.offset) for view in one.views])
+
+
 def track_table(observations: Sequence[Observation], models: dict[str, str]) -> pa.Table:
     """`models` tags each embedding's column with the model that made it."""
     rows = [
         {name: getattr(one, name) for name in ("id", "source", "colour", "type", "quality")}
         | {"start": one.path.times[0], "end": one.path.times[-1], "path": one.path.rows.astype("<f8").tobytes()}
-        | {"views": [vars(view) for view in one.views]}
+        | {"views": [vars(view) for view in one.views], "stamp": track_stamp(one)}
         for one in observations
     ]
     table = pa.Table.from_pylist(rows, _TRACKS)
@@ -77,6 +108,21 @@ def track_table(observations: Sequence[Observation], models: dict[str, str]) -> 
         tag = {"model": models[name]} if name in models else None
         table = table.append_column(pa.field(name, column.type, metadata=tag), column)
     return table
+
+
+def motion_table(tracks: pa.Table, scene: int, **columns: np.ndarray) -> pa.Table:
+    """`tracks` has their ids, sources and stamps. Each of the other columns has a row for each."""
+    stamps = [stamp(scene, *row) for row in zip(tracks["stamp"].to_pylist(), *columns.values(), strict=True)]
+    plain = {"id": tracks["id"], "source": tracks["source"], "of": tracks["stamp"], "stamp": stamps}
+    lists = {
+        name: pa.FixedSizeListArray.from_arrays(values.ravel(), values[0].size) for name, values in columns.items()
+    }
+    return pa.table({**plain, "scene": [scene] * len(tracks), **lists}).select(MOTIONS.names).cast(MOTIONS)
+
+
+def label_table(tracks: Sequence[Row], labels: Sequence[list[str]]) -> pa.Table:
+    made = [row | {"of": row["stamp"], "labels": names} for row, names in zip(tracks, labels, strict=True)]
+    return pa.Table.from_pylist(made, LABELS)
 
 
 def path_of(row: Row) -> KeyFrames:
@@ -93,4 +139,5 @@ def observation_of(row: Row) -> Observation:
 
 
 def matrix(column: pa.FixedSizeListArray) -> np.ndarray:
-    return column.flatten().cast(pa.float32()).to_numpy().reshape(len(column), -1)
+    values = column.flatten().to_numpy().reshape(len(column), column.type.list_size)
+    return values.astype(np.float32, copy=False)

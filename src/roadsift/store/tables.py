@@ -1,10 +1,14 @@
-"""The three tables of a library: sources, cameras and tracks."""
+"""The tables of a library: sources, cameras and tracks, and what is worked out from the tracks."""
 
 import os
 import shutil
+import threading
+import uuid
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from datetime import timedelta
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 
@@ -17,22 +21,28 @@ os.environ.setdefault("LANCEDB_LOG", "error")
 import lancedb
 
 from roadsift.errors import RoadsiftError, UsageError
-from roadsift.models.choice import Models
+from roadsift.models.choice import ROLES, ModelRef, Models
 from roadsift.store import rows
-from roadsift.store.manifest import read_models, write_models
+from roadsift.store.manifest import kept_model, read_models, write_models, written_at
 from roadsift.store.records import Camera, Source
+from roadsift.store.snapshot import Snapshot
 from roadsift.tracks.track import Observation
 
-_KEYS = {"sources": "fingerprint", "cameras": "key", "tracks": "id"}
+_KEYS = {"sources": "fingerprint", "cameras": "key", "scenes": "key"}
+_SCHEMAS = {"sources": rows.SOURCES, "tracks": rows.TRACKS, "motions": rows.MOTIONS, "labels": rows.LABELS}
 _BATCH, _WHOLE_ROWS = 4096, 512
 _MOST_FRAGMENTS = 64
 _LONGEST_READ = timedelta(minutes=1)
+_REMOVED = ".removed-"
 
 
 class Store:
     def __init__(self, folder: Path, models: Models) -> None:
         self.folder, self.models = folder, models
         self._tables: dict[str, lancedb.table.Table] = {}
+        self._switching = threading.Lock()
+        self.era = 0
+        """Changes when the library takes up other models."""
 
     @contextmanager
     def writing(self) -> Iterator[None]:
@@ -50,6 +60,16 @@ class Store:
                 raise UsageError(f"{self.folder} was filled by other models, and the two cannot be mixed.")
             yield
 
+    def follow_manifest(self) -> bool:
+        """Take up the models that another process may have switched to. False if there is no library."""
+        with self._switching:
+            if recorded := read_models(self.folder):
+                followed = replace(self.models, **{role: getattr(recorded, role) for role in ROLES.values()})
+                # A model that was dropped and taken up again has new tables of the old names.
+                if (followed, stamp := written_at(self.folder)) != (self.models, self.era):
+                    self.models, self.era, self._tables = followed, stamp, {}
+        return recorded is not None
+
     def sources(self, fingerprints: Collection[str] | None = None) -> dict[str, Source]:
         found = self.read("sources", None, _among("fingerprint", fingerprints))
         return {row["fingerprint"]: rows.source_of(row) for row in found}
@@ -57,8 +77,16 @@ class Store:
     def cameras(self) -> dict[str, Camera]:
         return {row["key"]: Camera(**row) for row in self.read("cameras", None)}
 
-    def track_batches(self, columns: list[str], ids: Collection[str] | None) -> Iterator[pa.RecordBatch]:
-        return self._batches("tracks", columns, _among("id", ids))
+    def track_batches(self, columns: list[str]) -> Iterator[pa.RecordBatch]:
+        return self._batches("tracks", columns)
+
+    def snapshot(self, name: str) -> Snapshot:
+        """A table as it is now, whatever is written later."""
+        pinned = None
+        if self._table(name) is not None:
+            pinned = self._connection.open_table(name)
+            pinned.checkout(pinned.version)
+        return Snapshot(pinned, _SCHEMAS[name.partition("-")[0]])
 
     def observations_after(self, source: str, offset: float) -> list[Observation]:
         """The tracks of a source that last until `offset` or later."""
@@ -78,19 +106,42 @@ class Store:
         if observations:
             self._put("tracks", rows.track_table(observations, tags))
 
+    def put_scenes(self, scenes: Sequence[rows.Row]) -> None:
+        self._put("scenes", pa.Table.from_pylist(scenes, rows.SCENES))
+
+    def put_motions(self, motions: pa.Table) -> None:
+        self._put("motions", motions)
+
+    def put_labels(self, model: ModelRef, labels: pa.Table) -> None:
+        self._put(labels_table(model), labels)
+
     def observations(self) -> Iterator[Observation]:
         for batch in self._batches("tracks", None, size=_WHOLE_ROWS):
             yield from map(rows.observation_of, batch.to_pylist())
 
-    def switch(self, models: Models, observations: Iterable[Observation]) -> None:
-        """Replace all tracks by those of another identity model. Until the last is written, the old ones serve."""
-        self._drop_other_tracks()
+    def switch(self, models: Models, observations: Iterable[Observation] = ()) -> None:
+        """Take up other models, with all the tracks if the identity model changes. Until then, the old ones serve."""
         successor, remaining = Store(self.folder, models), iter(observations)
         while some := list(islice(remaining, _WHOLE_ROWS)):
             successor.put_tracks(some)
         write_models(self.folder, models)
-        self.models = models
-        self._drop_other_tracks()
+        self.follow_manifest()
+        self.drop_unused()
+
+    def drop_unused(self, but: ModelRef | None = None) -> None:
+        """Delete the tables and copies of models that are not in use. One model may keep its copy and its labels."""
+        used = [*self.models.by_role().values(), *filter(None, [but])]
+        tables = {tracks_table(self.models), *map(labels_table, used)}
+        for folder in [*self.folder.glob("tracks-*.lance"), *self.folder.glob("labels-*.lance")]:
+            if folder.stem not in tables:
+                self._tables.pop(folder.stem, None)
+                # Moved aside first, or an interruption would leave half a table that looks whole.
+                folder.rename(self.folder / f"{_REMOVED}{uuid.uuid4().hex}")
+        for folder in self.folder.glob("models/*"):
+            if str(folder) not in (kept_model(self.folder, model.revision).name for model in used):
+                shutil.rmtree(folder)
+        for folder in self.folder.glob(f"{_REMOVED}*"):
+            shutil.rmtree(folder)
 
     def remove_sources(self, fingerprints: Collection[str]) -> None:
         # The source goes first: tracks without one are never shown, while the reverse would look finished.
@@ -98,11 +149,14 @@ class Store:
         self.remove_tracks(fingerprints)
 
     def remove_tracks(self, sources: Collection[str]) -> None:
-        self._delete("tracks", "source", sources)
+        for name in ("motions", *(folder.stem for folder in self.folder.glob("labels-*.lance")), "tracks"):
+            self._delete(name, "source", sources)
 
-    def version(self) -> str:
-        """Changes whenever anything in the library does."""
-        return repr({self._stored_as(name): getattr(self._table(name), "version", None) for name in _KEYS})
+    def versions(self) -> dict[str, int]:
+        """Of each table that readers use."""
+        names = ["sources", "cameras", tracks_table(self.models), "motions", *map(labels_table, self.models.labellers)]
+        found = {name: table.version for name in names if (table := self._table(name)) is not None}
+        return found | {"era": self.era}
 
     def read(self, name: str, columns: list[str] | None, where: str = "") -> Iterator[rows.Row]:
         for batch in self._batches(name, columns, where):
@@ -120,9 +174,11 @@ class Store:
         if not len(data):
             return
         if (table := self._table(name)) is None:
-            self._connect().create_table(self._stored_as(name), data)
+            self._connection.create_table(self._stored_as(name), data)
         else:
-            table.merge_insert(_KEYS[name]).when_matched_update_all().when_not_matched_insert_all().execute(data)
+            table.merge_insert(_KEYS.get(name, "id")).when_matched_update_all().when_not_matched_insert_all().execute(
+                data
+            )
             _compact(table)
 
     def _delete(self, name: str, column: str, values: Collection[str]) -> None:
@@ -133,21 +189,17 @@ class Store:
 
     def _table(self, name: str) -> lancedb.table.Table | None:
         name = self._stored_as(name)
+        tables = self._tables
         # A table whose creation was interrupted has a folder but no version.
-        if name not in self._tables and any((self.folder / f"{name}.lance/_versions").glob("*.manifest")):
-            self._tables[name] = self._connect().open_table(name)
-        return self._tables.get(name)
+        if name not in tables and any((self.folder / f"{name}.lance/_versions").glob("*.manifest")):
+            tables[name] = self._connection.open_table(name)
+        return tables.get(name)
 
     def _stored_as(self, name: str) -> str:
-        return _tracks_table(self.models) if name == "tracks" else name
+        return tracks_table(self.models) if name == "tracks" else name
 
-    def _drop_other_tracks(self) -> None:
-        for folder in self.folder.glob("tracks-*.lance"):
-            if folder.stem != _tracks_table(self.models):
-                self._tables.pop(folder.stem, None)
-                shutil.rmtree(folder)
-
-    def _connect(self) -> lancedb.DBConnection:
+    @cached_property
+    def _connection(self) -> lancedb.DBConnection:
         return lancedb.connect(self.folder, read_consistency_interval=timedelta(0))
 
 
@@ -158,8 +210,12 @@ def _compact(table: lancedb.table.Table) -> None:
         table.optimize(cleanup_older_than=_LONGEST_READ)
 
 
-def _tracks_table(models: Models) -> str:
+def tracks_table(models: Models) -> str:
     return f"tracks-{models.identity.revision[:12]}"
+
+
+def labels_table(model: ModelRef) -> str:
+    return f"labels-{model.revision[:12]}"
 
 
 def _among(column: str, values: Collection[str] | None) -> str:

@@ -1,56 +1,79 @@
-"""Tracks joined with their sources' cameras and clocks, and narrowed by camera and time."""
+"""Tracks joined with their sources, cameras, clocks, motion and labels."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import timedelta
+from functools import cached_property
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from roadsift.errors import UsageError
+from roadsift.models.choice import ModelRef
 from roadsift.store import rows
-from roadsift.store.records import Source
-from roadsift.store.tables import Store
+from roadsift.store.compact import Centres, Vectors
+from roadsift.store.mirror import Mirror, positions
+from roadsift.store.tables import Store, labels_table, tracks_table
+from roadsift.tracks.motion import COLUMNS, LINKS, Motion
 from roadsift.tracks.track import Track, View
 
-
-@dataclass(frozen=True)
-class Selection:
-    cameras: Collection[str] = ()
-    """Names; none means all."""
-    after: datetime | None = None
-    before: datetime | None = None
-    ids: Collection[str] | None = None
+_OF_TRACKS = ("id", "source", "start", "end", "colours", "types")
+_OF_MOTIONS = ("of", "scene", "values", "links", "strengths")
+_OF_LABELS = ("of", "labels")
 
 
-EVERYTHING = Selection()
-
-
-@dataclass(frozen=True)
-class Batch:
-    ids: np.ndarray
-    cameras: np.ndarray
-    """Positions in Timeline.cameras."""
-    vectors: dict[str, np.ndarray]
+@dataclass(frozen=True, eq=False)
+class Motions:
+    known: np.ndarray
+    """Stills have no motion, and the rest of their values are 0."""
+    values: np.ndarray
+    """(slots, COLUMNS)"""
+    links: np.ndarray
+    """(LINKS, slots): the slots of its neighbours."""
+    strengths: np.ndarray
+    """(LINKS, slots): 0 where there is none."""
 
 
 class Timeline:
-    """A reader's view of the library, with the sources and cameras as they were when it was made."""
+    """A reader's view of the library at one moment, which threads can share.
 
-    def __init__(self, store: Store) -> None:
+    Its arrays have a place, or slot, for each track. Slots that are not `present` hold no track.
+    """
+
+    def __init__(self, store: Store, earlier: Self | None = None) -> None:
+        self.folder, self.versions, self.models = store.folder, store.versions(), store.models
         self._store = store
-        self.version = store.version()
-        sources = list(store.read("sources", ["fingerprint", "camera", "start", "zone"]))
-        self._cameras = store.cameras()
-        cameras = [self._cameras[source["camera"]] for source in sources]
-        self.cameras = sorted({camera.name for camera in cameras})
-        self.zones: dict[str, set[str]] = {name: set() for name in self.cameras}
-        for source, camera in zip(sources, cameras, strict=True):
-            self.zones[camera.name].add(source["zone"])
+        held = dict(earlier._mirrors) if earlier and earlier.versions["era"] == self.versions["era"] else {}
+        self._mirrors: dict[str, Mirror] = {name: one for name, one in held.items() if name in self.versions}
+        # Writers commit a camera before its sources, so these are read the other way round.
+        self._sources = store.snapshot("sources").listed(rows.SOURCES.names).drop_columns("_rowid")
+        cameras = list(store.read("cameras", ["key", "name", "correction"]))
+        keys = positions(self._sources["camera"], pa.array([camera["key"] for camera in cameras], pa.string()))
+        self.cameras: list[str] = sorted({cameras[key]["name"] for key in np.unique(keys)})
         numbers = {name: number for number, name in enumerate(self.cameras)}
-        self._source_numbers = {source["fingerprint"]: number for number, source in enumerate(sources)}
-        self._camera_numbers = np.array([numbers[camera.name] for camera in cameras], int)
-        self._starts = np.array([s["start"] + c.correction for s, c in zip(sources, cameras, strict=True)])
+        self._source_cameras = np.array([numbers.get(camera["name"], 0) for camera in cameras], int)[keys]
+        self._corrections = np.array([camera["correction"] for camera in cameras])[keys]
+
+        self._tracks = self._mirror(tracks_table(self.models), _OF_TRACKS)
+        self.size, self.ids = self._tracks.size, self._tracks.columns["id"]
+        self.stamps = self._tracks.columns["stamp"].to_numpy()
+        self._source_numbers = positions(self._tracks.columns["source"], self._sources["fingerprint"].combine_chunks())
+        self.present = self._tracks.filled & (self._source_numbers >= 0)
+        self.camera_numbers = self._of_sources(self._source_cameras)
+        """Positions in `cameras`."""
+        began = self._of_sources(self._sources["start"].to_numpy() + self._corrections)
+        self.starts, self.ends = (began + self._tracks.columns[name].to_numpy() for name in ("start", "end"))
+        """Seconds since 1970."""
+
+    @cached_property
+    def zones(self) -> dict[str, set[str]]:
+        pairs = pa.table({"camera": self._source_cameras, "zone": self._sources["zone"]})
+        zones: dict[str, set[str]] = {name: set() for name in self.cameras}
+        for pair in pairs.group_by(["camera", "zone"]).aggregate([]).to_pylist():
+            zones[self.cameras[pair["camera"]]].add(pair["zone"])
+        return zones
 
     def camera_named(self, name: str) -> str:
         """A camera's name as stored, given in any letter case."""
@@ -59,56 +82,140 @@ class Timeline:
             return name if name in alike else alike[0]
         raise UsageError(f"No camera is called '{name}'. The cameras are: {', '.join(self.cameras) or 'none'}.")
 
-    def scan(self, vectors: list[str], selection: Selection = EVERYTHING) -> Iterator[Batch]:
-        """The selected tracks' vectors, a batch at a time, so that memory does not grow with the library."""
-        for batch in self._store.track_batches(["id", "source", "start", "end", *vectors], selection.ids):
-            kept, sources = self._selected(batch, selection)
-            if len(kept):
-                batch = batch if len(kept) == len(batch) else batch.take(kept)
-                matrices = {name: rows.matrix(batch[name]) for name in vectors}
-                yield Batch(np.array(batch["id"].to_pylist()), self._camera_numbers[sources], matrices)
+    def slots(self, ids: Sequence[str]) -> np.ndarray:
+        """The slot of each id, or -1."""
+        wanted = pa.array([one if one.isascii() else "" for one in ids], pa.string())
+        found = np.flatnonzero(self.present & pc.is_in(self.ids, wanted).to_numpy(zero_copy_only=False))
+        return np.append(found, -1)[positions(wanted, self.ids.take(found))]
 
-    def tracks(self, selection: Selection = EVERYTHING) -> list[Track]:
-        """In order of time."""
-        columns = ["id", "source", "start", "end", "colour", "type", "path"]
-        found = []
-        for batch in self._store.track_batches(columns, selection.ids):
-            found += batch.take(self._selected(batch, selection)[0]).to_pylist()
-        sources = self._store.sources(None if selection.ids is None else {row["source"] for row in found})
-        tracks = [self._track(row, sources[row["source"]]) for row in found if row["source"] in sources]
-        return sorted(tracks, key=lambda track: (track.start, track.camera, track.id))
+    def in_time(self, chosen: np.ndarray, limit: int | None = None) -> np.ndarray:
+        """The slots of a mask, earliest first."""
+        slots = np.flatnonzero(chosen)
+        if limit and limit < len(slots):
+            slots = slots[self.starts[slots] <= np.partition(self.starts[slots], limit)[limit]]
+        keys = {"start": self.starts[slots], "camera": self.camera_numbers[slots], "id": self.ids.take(slots)}
+        return slots[pc.sort_indices(pa.table(keys), [(name, "ascending") for name in keys]).to_numpy()][:limit]
 
-    def views(self, ids: Collection[str]) -> dict[str, tuple[View, ...]]:
-        batches = self._store.track_batches(["id", "views"], ids)
-        return {row["id"]: rows.views_of(row) for batch in batches for row in batch.to_pylist()}
+    def probabilities(self, name: str) -> np.ndarray:
+        """Of "colours" or of "types"."""
+        return rows.matrix(self._tracks.columns[name])
 
-    def _track(self, row: rows.Row, source: Source) -> Track:
-        camera = self._cameras[source.camera]
-        began = source.start + timedelta(seconds=camera.correction)
-        return Track(
-            id=row["id"],
-            source=source.path,
-            camera=camera.name,
-            start=began + timedelta(seconds=row["start"]),
-            end=began + timedelta(seconds=row["end"]),
-            colour=row["colour"],
-            type=row["type"],
-            offset=row["start"],
-            zone=source.zone,
-            time_is_guess=source.guess,
-            path=rows.path_of(row),
+    def vectors(self, name: str) -> Vectors:
+        """The "look" or the "texture" of all tracks. It may have more slots than `size`."""
+        return self._tracks.loaded(name, Vectors)
+
+    def centres(self) -> Centres:
+        return self._tracks.loaded("path", Centres)
+
+    def derived(self, name: str, keys: np.ndarray | int, compute: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """See Mirror.derived."""
+        return self._tracks.derived(name, keys, compute)
+
+    def fetch(self, slots: np.ndarray, columns: Sequence[str]) -> Iterator[tuple[np.ndarray, pa.RecordBatch]]:
+        """Stored rows, in any order, each batch with its slots."""
+        return self._tracks.fetch(slots, columns)
+
+    def source_column(self, name: str) -> tuple[pa.ChunkedArray, np.ndarray]:
+        """A column of the sources, and the row in it of each slot."""
+        return self._sources[name], self._source_numbers
+
+    @cached_property
+    def motions(self) -> Motions:
+        mirror, at = self._motion_rows
+        known = at >= 0
+        if not known.any():
+            none = np.zeros((len(LINKS), self.size), np.int32)
+            return Motions(known, np.zeros((self.size, len(COLUMNS)), np.float32), none, none.astype(np.float32))
+        links = mirror.columns["links"].flatten().to_numpy().reshape(-1, len(LINKS))[at].T
+        links = positions(links.ravel(), self.stamps).reshape(links.shape)
+        strengths = rows.matrix(mirror.columns["strengths"])[at].T * (known & (links >= 0) & self.present[links])
+        values = np.asfortranarray(rows.matrix(mirror.columns["values"])[at] * known[:, None])
+        return Motions(known, values, links, np.ascontiguousarray(strengths))
+
+    def scenes(self) -> np.ndarray:
+        """The stamp of the scene by which each track's motion was judged, or 0."""
+        mirror, at = self._motion_rows
+        return np.append(mirror.columns["scene"].to_numpy(), 0)[at]
+
+    def sequences(self, slots: np.ndarray) -> np.ndarray:
+        """Motion frame by frame, flattened, for some tracks that have motion."""
+        mirror, at = self._motion_rows
+        return mirror.loaded("sequence", Vectors)[at[slots]]
+
+    def labelled_by(self, model: ModelRef) -> np.ndarray:
+        return self._beside(labels_table(model), _OF_LABELS)[1] >= 0
+
+    def with_labels(self, names: Collection[str]) -> np.ndarray:
+        """The tracks that have any of some labels."""
+        found = np.zeros(self.size, bool)
+        for labels, at in self._labels:
+            named = pc.is_in(labels.flatten(), pa.array(names, pa.string()))
+            found |= (at >= 0) & np.isin(at, pc.list_parent_indices(labels).filter(named).to_numpy())
+        return found
+
+    def tracks(self, slots: np.ndarray) -> list[Track]:
+        found = {
+            slot: row
+            for some, batch in self.fetch(slots, ["id", "start", "end", "colour", "type", "path"])
+            for slot, row in zip(some.tolist(), batch.to_pylist(), strict=True)
+        }
+        numbers = np.unique(self._source_numbers[slots])
+        sources = dict(zip(numbers, map(rows.source_of, self._sources.take(numbers).to_pylist()), strict=True))
+        labels = [column.take(pa.array(at[slots], mask=at[slots] < 0)).to_pylist() for column, at in self._labels]
+        motions, tracks = self.motions, []
+        ahead, behind = (
+            self.ids.take(pa.array(motions.links[link, slots], mask=motions.strengths[link, slots] == 0)).to_pylist()
+            for link in map(LINKS.index, ("ahead", "behind"))
         )
+        for place, slot in enumerate(slots.tolist()):
+            row, number = found[slot], self._source_numbers[slot]
+            source = sources[number]
+            began = source.start + timedelta(seconds=self._corrections[number])
+            track = Track(
+                id=row["id"],
+                source=source.path,
+                camera=self.cameras[self.camera_numbers[slot]],
+                start=began + timedelta(seconds=row["start"]),
+                end=began + timedelta(seconds=row["end"]),
+                colour=row["colour"],
+                type=row["type"],
+                offset=row["start"],
+                zone=source.zone,
+                time_is_guess=source.guess,
+                path=rows.path_of(row),
+                motion=Motion.from_vector(motions.values[slot]) if motions.known[slot] else None,
+                ahead=ahead[place],
+                behind=behind[place],
+                labels=tuple(dict.fromkeys(name for given in labels for name in given[place] or ())),
+            )
+            tracks.append(track)
+        return tracks
 
-    def _selected(self, batch: pa.RecordBatch, selection: Selection) -> tuple[np.ndarray, np.ndarray]:
-        """The rows that are selected, and the number of the source of each."""
-        sources = np.array([self._source_numbers.get(source, -1) for source in batch["source"].to_pylist()], int)
-        kept = np.flatnonzero(sources >= 0)
-        starts, wanted = self._starts[sources[kept]], np.ones(len(kept), bool)
-        if selection.cameras:
-            numbers = [self.cameras.index(name) for name in selection.cameras]
-            wanted &= np.isin(self._camera_numbers[sources[kept]], numbers)
-        if selection.after:
-            wanted &= starts + batch["end"].to_numpy()[kept] >= selection.after.timestamp()
-        if selection.before:
-            wanted &= starts + batch["start"].to_numpy()[kept] < selection.before.timestamp()
-        return kept[wanted], sources[kept[wanted]]
+    def views(self, ids: Sequence[str]) -> dict[str, tuple[View, ...]]:
+        slots = np.unique(self.slots(ids))
+        batches = self.fetch(slots[slots >= 0], ["id", "views"])
+        return {row["id"]: rows.views_of(row) for _, batch in batches for row in batch.to_pylist()}
+
+    @cached_property
+    def _motion_rows(self) -> tuple[Mirror, np.ndarray]:
+        return self._beside("motions", _OF_MOTIONS)
+
+    @cached_property
+    def _labels(self) -> list[tuple[pa.ListArray, np.ndarray]]:
+        tables = (self._beside(labels_table(model), _OF_LABELS) for model in self.models.labellers)
+        return [(mirror.columns["labels"], at) for mirror, at in tables]
+
+    def _beside(self, table: str, columns: Sequence[str]) -> tuple[Mirror, np.ndarray]:
+        """A table of what was worked out from tracks, and the row in it of each slot, or -1."""
+        mirror = self._mirror(table, columns)
+        filled = np.flatnonzero(mirror.filled)
+        return mirror, np.append(filled, -1)[positions(self.stamps, mirror.columns["of"].take(filled))]
+
+    def _mirror(self, table: str, columns: Sequence[str]) -> Mirror:
+        earlier = self._mirrors.get(table)
+        if earlier is None or earlier.version != self.versions.get(table):
+            self._mirrors[table] = Mirror(self._store.snapshot(table), columns, earlier)
+        return self._mirrors[table]
+
+    def _of_sources(self, values: np.ndarray) -> np.ndarray:
+        return np.append(values, 0).astype(values.dtype)[self._source_numbers]

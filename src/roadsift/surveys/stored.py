@@ -6,12 +6,19 @@ import numpy as np
 
 from roadsift.matching.reducing import Reader
 from roadsift.matching.whitening import joined
-from roadsift.store.timeline import EVERYTHING, Selection, Timeline
+from roadsift.store.rows import matrix
+from roadsift.store.timeline import Timeline
 
 
-def feature_reader(timeline: Timeline, selection: Selection = EVERYTHING) -> Reader:
+def feature_reader(timeline: Timeline, chosen: np.ndarray | None = None) -> Reader:
+    """`chosen` is a mask of the slots that stand for "all"."""
+
     def read(ids: Collection[str] | None) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-        for batch in timeline.scan(["look", "texture"], selection if ids is None else Selection(ids=ids)):
-            yield batch.ids, batch.cameras, joined(**batch.vectors)
+        slots = (
+            np.flatnonzero(timeline.present if chosen is None else chosen) if ids is None else timeline.slots([*ids])
+        )
+        for some, batch in timeline.fetch(slots[slots >= 0], ["id", "look", "texture"]):
+            features = joined(matrix(batch["look"]), matrix(batch["texture"]))
+            yield np.array(batch["id"].to_pylist()), timeline.camera_numbers[some], features
 
     return read

@@ -7,6 +7,9 @@ from typing import Self
 import numpy as np
 
 TURNS = ("left", "right", "straight")
+NEAREST = 4
+LINKS = ("ahead", "behind", *("near",) * NEAREST)
+"""The neighbours that a library keeps for each track."""
 
 
 @dataclass(frozen=True)
@@ -62,6 +65,11 @@ class Motion:
         if abs(self.across) > abs(self.down):
             return "right" if self.across > 0 else "left"
         return "down" if self.down > 0 else "up"
+
+    def __str__(self) -> str:
+        turn = {"left": "turns left", "right": "turns right", "straight": "straight"}.get(self.turn or "")
+        steps = [f"waits {self.wait:.0f} s" if self.stops else None, turn]
+        return ", ".join(filter(None, steps if self.stop_first > 0.5 else steps[::-1]))
 
     def vector(self) -> np.ndarray:
         """The values of COLUMNS. Neighbours are left out, since an index means nothing once stored."""

@@ -13,11 +13,12 @@ CHANNELS = ("forward", "leftward", "heading_cos", "heading_sin", "speed", "x", "
 """Place and heading on the ground, relative to the first; speed for the camera; the box in the picture; time passed."""
 MIRROR = np.array([-1 if name in ("leftward", "heading_sin", "x") else 1 for name in CHANNELS], np.float32)
 """Multiply by this for the sequence of a flipped picture."""
+STEPS = 32
 _SPAN = 0.1
 """A heading is taken over this share of the trail on either side."""
 
 
-def motion_sequences(paths: Sequence[KeyFrames], scene: Scene, length: int = 32) -> np.ndarray:
+def motion_sequences(paths: Sequence[KeyFrames], scene: Scene, length: int = STEPS) -> np.ndarray:
     """(paths, length, CHANNELS), at even steps from each first frame to the last. Values are of the order of 1."""
     empty = np.empty((0, length, len(CHANNELS)), np.float32)
     return np.concatenate([empty, *(_sequences(trails, scene, length) for trails in batches(paths))])

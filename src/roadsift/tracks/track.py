@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import io
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from pathlib import Path
@@ -9,8 +10,10 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 import numpy as np
+from PIL import Image
 
 from roadsift.tracks.labels import COLOURS, TYPES, UNKNOWN
+from roadsift.tracks.motion import Motion
 from roadsift.tracks.path import KeyFrames
 
 
@@ -21,6 +24,9 @@ class View:
     offset: float
     box: tuple[float, ...]
     jpeg: bytes = field(repr=False)
+
+    def pixels(self) -> np.ndarray:
+        return np.array(Image.open(io.BytesIO(self.jpeg)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,6 +71,12 @@ class Track:
     zone: str
     time_is_guess: bool
     path: KeyFrames = field(repr=False, compare=False)
+    motion: Motion | None = field(default=None, repr=False, compare=False)
+    """A still has none. Its neighbours are given here, by id."""
+    ahead: str | None = field(default=None, compare=False)
+    behind: str | None = field(default=None, compare=False)
+    labels: tuple[str, ...] = field(default=(), compare=False)
+    """From the attribute and class models that the library uses."""
 
     def local(self, moment: datetime) -> datetime:
         """A moment on the clock of the camera's zone."""
@@ -86,6 +98,7 @@ class Track:
 
     def summary(self) -> dict[str, Any]:
         """Plain values, for JSON and CSV."""
+        motion = self.motion
         return {
             "id": self.id,
             "camera": self.camera,
@@ -97,6 +110,14 @@ class Track:
             "source": str(self.source),
             "offset": round(self.offset, 3),
             "duration": round((self.end - self.start).total_seconds(), 3),
+            "turn": motion and motion.turn,
+            "stops": motion and motion.stops,
+            "wait": motion and round(motion.wait, 1),
+            "direction": motion and motion.direction,
+            "pace": motion and round(motion.pace, 2),
+            "ahead": self.ahead,
+            "behind": self.behind,
+            "labels": list(self.labels),
         }
 
 

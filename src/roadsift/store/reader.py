@@ -1,0 +1,45 @@
+"""Keep up with a library that may be changing, for any number of threads."""
+
+import threading
+from collections.abc import Callable
+from typing import TypeVar
+
+from roadsift.errors import RoadsiftError, UsageError
+from roadsift.store.tables import Store
+from roadsift.store.timeline import Timeline
+
+_Result = TypeVar("_Result")
+_TRIES = 3
+
+
+class Reader:
+    def __init__(self, store: Store) -> None:
+        self._store, self._lock = store, threading.Lock()
+        self._latest: Timeline | None = None
+
+    def timeline(self) -> Timeline:
+        """The library as it is now."""
+        return self.read(lambda timeline: timeline)
+
+    def read(self, job: Callable[[Timeline], _Result]) -> _Result:
+        """Do a job on the library as it is now, and again if a writer clears that version away meanwhile."""
+        for _ in range(_TRIES - 1):
+            began = self._version()
+            try:
+                return job(self._refreshed(began))
+            except (OSError, RuntimeError, ValueError) as error:
+                if isinstance(error, RoadsiftError) or self._version() == began:
+                    raise
+        return job(self._refreshed(self._version()))
+
+    def _version(self) -> dict[str, int]:
+        if not self._store.follow_manifest():
+            raise UsageError(f"There is no library at {self._store.folder} yet. Run `roadsift index FOLDER` first.")
+        return self._store.versions()
+
+    def _refreshed(self, versions: dict[str, int]) -> Timeline:
+        with self._lock:
+            latest = self._latest
+            if latest is None or (latest.versions, latest.models) != (versions, self._store.models):
+                latest = self._latest = Timeline(self._store, latest)
+            return latest

@@ -1,0 +1,109 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from staged import Stage, driving
+
+from roadsift import Library
+from roadsift.intake import moving
+from roadsift.matching.whitening import joined
+from roadsift.search.identity import Identities
+from roadsift.search.ranking import Marks
+from roadsift.search.space import identity_space
+from roadsift.store import compact, snapshot, tables
+from roadsift.store.timeline import Timeline
+
+UP = [(300, 560), (300, 60)]
+
+
+@pytest.fixture
+def stage(tmp_path):
+    return Stage(tmp_path / "library")
+
+
+def traffic(prefix, count):
+    return {f"{prefix}{n}": (f"{('red', 'blue')[n % 2]} car {n // 2}", driving(UP, 2 * n)) for n in range(count)}
+
+
+def answers(library, like):
+    queries = {"text": "a red car behind a blue car"}, {"like": like}, {"region": [290, 0, 310, 99]}
+    return [
+        sorted(str(hit.track.summary()) + f"{hit.score:.4f}" for hit in library.search(**q, limit=99)) for q in queries
+    ]
+
+
+def test_a_long_lived_reader_agrees_with_a_new_one_and_reads_only_what_is_new(stage, monkeypatch):
+    stage.record(**traffic("a", 20))
+    stage.record(**traffic("b", 4))
+    reader, asked, at = Library(stage.path), [], snapshot.Snapshot.at
+    answers(reader, "a0")
+    stage.store.remove_sources(["b0"])
+    assert answers(reader, "a0") == answers(Library(stage.path), "a0")
+    stage.random = np.random.default_rng(1)
+    stage.record(**traffic("b", 5))
+    stage.store._table("tracks").optimize()
+    with monkeypatch.context() as patch:
+        patch.setattr(snapshot.Snapshot, "at", lambda one, rows, names: asked.append(len(rows)) or at(one, rows, names))
+        reader._reader.timeline().vectors("look")
+    assert asked == [5, 5]
+    assert answers(reader, "b0") == answers(Library(stage.path), "b0")
+
+
+def test_threads_search_while_a_writer_adds_and_compacts(stage, monkeypatch):
+    monkeypatch.setattr(tables, "_MOST_FRAGMENTS", 2)
+    stage.record(**traffic("a", 6))
+    reader = Library(stage.path)
+    with ThreadPoolExecutor(3) as pool:
+        writer = pool.submit(lambda: [stage.record(**traffic(prefix, 6)) for prefix in "bcde"])
+
+        def counts(query):
+            seen = []
+            while not writer.done():
+                seen.append(len(reader.search(**query, limit=99)))
+            return [*seen, len(reader.search(**query, limit=99))]
+
+        by_words, by_example = pool.map(counts, [{"text": "a car behind a red car"}, {"like": "a0"}])
+    writer.result()
+    for seen in (by_words, [count + 1 for count in by_example]):
+        assert (seen == sorted(seen), seen[-1], {count % 6 for count in seen}) == (True, 30, {0})
+
+
+def test_bytes_in_memory_give_the_cosines_of_plain_whitening(stage, monkeypatch):
+    monkeypatch.setattr(compact, "_BLOCK", 16)
+    monkeypatch.setattr(snapshot, "_BATCH", 10)
+    stage.record(kind="crop", **traffic("a", 45))
+    stage.record(kind="crop", camera="exit", **traffic("b", 30))
+    timeline, stored = Timeline(stage.store), {one.id: one for one in stage.store.observations()}
+    space, none = identity_space(timeline), Marks(np.empty(0, int), np.empty(0, bool))
+    features = np.array([joined(stored[name].look, stored[name].texture) for name in timeline.ids.to_pylist()])
+    plain, identities = space.whitening(features, timeline.camera_numbers), Identities(timeline, space)
+    assert timeline.vectors("look").blocks[0].codes.dtype == np.uint8
+    assert identities.like_track(3, none).cosines == pytest.approx(plain @ plain[3], abs=0.02)
+    photo = space.whitening(joined(stored["a9"].look, stored["a9"].texture), timeline.camera_numbers)
+    found = identities.like_photo(stored["a9"].look, stored["a9"].texture, none)
+    assert found.cosines == pytest.approx((plain * photo).sum(1), abs=0.02)
+
+
+def test_a_large_library_keeps_its_whitening_until_it_has_grown(stage, monkeypatch):
+    monkeypatch.setattr("roadsift.search.space.SAMPLE", 20)
+    spaces = []
+    for camera, prefix, count in (("gate", "a", 40), ("gate", "b", 2), ("exit", "c", 4), ("gate", "d", 12)):
+        stage.record(kind="crop", camera=camera, **traffic(prefix, count))
+        spaces.append(identity_space(Timeline(stage.store)))
+    assert [space.counts.tolist() for space in spaces] == [[40], [40], [4, 40], [4, 54]]
+    assert spaces[0].keys[0] == spaces[2].keys[1] != spaces[3].keys[1]
+
+
+def test_motion_is_worked_out_only_where_it_is_missing(stage, monkeypatch):
+    monkeypatch.setattr(moving, "_FEW", 10)
+    stage.record(**traffic("a", 12))
+    written, put = [], stage.store.put_motions
+    monkeypatch.setattr(stage.store, "put_motions", lambda table: written.append(len(table)) or put(table))
+    stage.record(**traffic("b", 3), settle=False)
+    assert [track.motion is None for track in Library(stage.path).tracks()] == [False] * 12 + [True] * 3
+    stage.record(**traffic("c", 2))
+    moving.store_motion(stage.store, Timeline(stage.store))
+    assert written == [5]
+    stage.record(**traffic("d", 7))
+    assert written == [5, 24]
+    assert [track.ahead for track in Library(stage.path).tracks()][12:15] == [None, "b0", "b1"]

@@ -14,27 +14,29 @@ _MOST_MAPS = 4
 
 def heat_maps(network: Any, pixels: Tensor) -> dict[str, np.ndarray]:
     """For one picture, (1, size, size, 3), a small map from 0 to 1 for each thing that the network says."""
-    seen: list[Tensor] = []
+    seen: list[list[Tensor]] = []
 
     def keep(_module: nn.Module, _inputs: object, output: Tensor | list[Tensor]) -> Tensor | list[Tensor]:
         # Cut off from what came before, so that only the layers after it keep a graph.
-        seen.append((output[-1] if isinstance(output, list) else output).detach().requires_grad_())
-        return [*output[:-1], seen[-1]] if isinstance(output, list) else seen[-1]
+        seen.append([one.detach().requires_grad_() for one in (output if isinstance(output, list) else [output])])
+        return seen[-1] if isinstance(output, list) else seen[-1][0]
 
     with watched_layer(network.requires_grad_(False)).register_forward_hook(keep):
         scores = _scores(network, pixels)
     maps = {}
     for name, score in [*scores.items()][:_MOST_MAPS]:
-        features, gradient = (
-            _on_grid(network, one) for one in (seen[0], *torch.autograd.grad(score, seen[0], retain_graph=True))
-        )
-        heat = (gradient.mean((1, 2), keepdim=True) * features).sum(0).relu()
-        maps[name] = (heat / heat.max().clamp(min=1e-30)).cpu().numpy()
+        gradients = torch.autograd.grad(score, seen[0], retain_graph=True)
+        stages = [
+            _scaled((_on_grid(network, gradient).mean((1, 2), keepdim=True) * _on_grid(network, features)).sum(0))
+            for features, gradient in zip(seen[0], gradients, strict=True)
+        ]
+        alike = [functional.interpolate(one[None, None], stages[0].shape, mode="bilinear") for one in stages]
+        maps[name] = _scaled(torch.cat(alike).sum((0, 1))).cpu().numpy()
     return maps
 
 
 def watched_layer(network: Any) -> nn.Module:
-    """Of a ViT the last block but one, as the class token reads no patch after the last. Else the coarsest map."""
+    """Of a ViT the last block but one, as the class token reads no patch after the last. Else the feature maps."""
     if hasattr(network, "encoder"):
         return network.encoder.blocks[-2:][0]
     return network.backbone if hasattr(network, "backbone") else network.onward[8 + network.arguments["blocks"]]
@@ -58,8 +60,11 @@ def _scores(network: Any, pixels: Tensor) -> dict[str, Tensor]:
             return {labels[n]: logits[n][mask == n].sum() for n in found}
         case "translate":
             return {"change": (network(pixels)[0] - pixels).abs().mean()}
+        case "reid" if not hasattr(network, "encoder") and len(network.damping):
+            # An embedding names no class. A whitened one is centred, so its length is how unlike others it is.
+            return {"embedding": network(pixels)[0].square().sum()}
         case _:
-            # An embedding names no class. What counts is what sets it apart from that of an empty picture.
+            # These have all but one length, so what counts is what sets them apart from an empty picture's.
             own, empty = (network(one)[0] for one in (pixels, torch.full_like(pixels, 128)))
             return {"embedding": -functional.cosine_similarity(own, empty.detach()).sum()}
 
@@ -69,3 +74,7 @@ def _on_grid(network: Any, values: Tensor) -> Tensor:
     if values.ndim == 4:
         return values[0].detach()
     return values[0, network.encoder.prefix :].detach().T.unflatten(1, (network.encoder.grid,) * 2)
+
+
+def _scaled(heat: Tensor) -> Tensor:
+    return heat.relu() / heat.max().clamp(min=1e-30)

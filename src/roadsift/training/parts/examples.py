@@ -38,7 +38,7 @@ def example(
     picture = jittered(resized(picture, height, width), recipe.jitter)
     mask = cv2.resize(mask, (width, height), interpolation=cv2.INTER_NEAREST_EXACT)
     if mirror is not None and chance(recipe.flip):
-        picture, mask = cv2.flip(picture, 1), mirror[cv2.flip(mask, 1)]
+        picture, mask = cv2.flip(picture, 1), cv2.LUT(cv2.flip(mask, 1), mirror)
     shift = np.c_[np.eye(2), np.rint((size - sides) * uniform(0, 1, 2))]
     return (
         cv2.warpAffine(picture, shift, (size, size), flags=cv2.INTER_NEAREST, borderValue=_GREY),

@@ -10,7 +10,7 @@ from harness import Figure, roadsift
 def cityflow(data: Path, scratch: Path, kept: Path) -> Iterator[Figure]:
     figures = _evaluate(data, "--recipe", "paper")
     recalls = ", ".join(
-        f"@{rank} {figures[f'recall{rank}']:.3f} ({figures[f'chance_recall{rank}']:.3f})" for rank in (5, 10, 25)
+        f"@{rank} {figures[f'recall{rank}']:.3f} ({figures[f'chance_at{rank}']:.3f})" for rank in (5, 10, 25)
     )
     beside = f"chance {figures['chance_MRR']:.4f}; recall, with chance: {recalls}"
     yield Figure(f"MRR from motion alone, {figures['tracks']} tracks", figures["MRR"], beside=beside)

@@ -22,7 +22,7 @@ def test_rankings_worked_out_by_hand():
 def test_equal_scores_give_the_chance_of_each_year(tracks, chance):
     figures = rank_figures([np.ones(tracks)], [np.array([0])])
     assert figures["MRR"] == figures["chance_MRR"] == pytest.approx(chance, abs=5e-5)
-    assert figures["recall5"] == figures["chance_recall5"] == pytest.approx(5 / tracks)
+    assert figures["recall5"] == figures["chance_at5"] == pytest.approx(5 / tracks)
 
 
 @settings(max_examples=40)

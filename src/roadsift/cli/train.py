@@ -5,12 +5,14 @@ from typing import Annotated
 
 import typer
 
+from roadsift.cli import retrieval
 from roadsift.cli.options import AsJson, Device, watching
 from roadsift.cli.output import is_first_process, print_figures, print_json, print_table
 
 app = typer.Typer(rich_markup_mode=None)
 tasks = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Train a model. A rerun resumes.")
 app.add_typer(tasks, name="train")
+tasks.command("retrieval")(retrieval.train)
 
 Data = Annotated[Path, typer.Option(metavar="DIR", help="The data set.")]
 Out = Annotated[Path, typer.Option(metavar="DIR", help="A new folder, or that of an unfinished run.")]

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from roadsift.datasets.described import Challenge, Described, DescribedData, View, has_words, in_parts
+from roadsift.datasets.described import Challenge, Described, DescribedData, View, in_parts, sentences_among
 from roadsift.datasets.labels import PictureFolder, Problems, data_folder, read_text, visible
 from roadsift.errors import UsageError
 from roadsift.files import replacing
@@ -89,8 +89,7 @@ def _entries(file: Path) -> dict[str, Any]:
 
 
 def _sentences(value: Any) -> tuple[str, ...]:
-    texts = value if isinstance(value, list) else [value]
-    return tuple(text.strip() for text in texts if isinstance(text, str) and has_words(text))
+    return sentences_among(value if isinstance(value, list) else [value])
 
 
 def _listed(files: Mapping[str, Path]) -> dict[str, list[_Listed]]:

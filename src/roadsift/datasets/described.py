@@ -1,6 +1,6 @@
 """Tracks with the sentences that describe them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -56,11 +56,12 @@ def in_parts(
     root: Path, layout: Layout, tracks: Sequence[Described], parts: Sequence[str], notes: Sequence[str]
 ) -> DescribedData:
     """Test on the test part, or else on the validation part, or else on a fifth of the tracks."""
-    by_key = {track.key: track for track in tracks}
+    by_key = {track.key.removeprefix(str(root)).encode("unicode_escape").decode(): track for track in tracks}
     split = divided(root, [], Labelled(pack_paths(by_key), np.zeros(len(by_key), np.int64)), parts)
     train, test = ([by_key[key.decode()] for key in part.paths.tolist()] for part in (split.train, split.test))
     return DescribedData(root, layout, train, test, split.held_out, [*notes])
 
 
-def has_words(sentence: str) -> bool:
-    return any(map(str.isalnum, sentence))
+def sentences_among(values: Iterable[object]) -> tuple[str, ...]:
+    """The texts that have words, with plain spaces between those."""
+    return tuple(" ".join(text.split()) for text in values if isinstance(text, str) and any(map(str.isalnum, text)))

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from roadsift.datasets.cityflow_nl import cityflow_files, read_cityflow
 from roadsift.datasets.classes import read_classes
-from roadsift.datasets.described import Described, DescribedData, View, has_words, in_parts
+from roadsift.datasets.described import Described, DescribedData, View, in_parts, sentences_among
 from roadsift.datasets.labelled import PARTS, Labelled
 from roadsift.datasets.labels import PictureFolder, Problems, data_folder, locate, visible
 from roadsift.datasets.tables import read_table
@@ -47,7 +47,7 @@ def _label_files(folder: Path) -> dict[str, Path]:
 
 def _read_classes(root: Path) -> DescribedData:
     found = read_classes(root)
-    if nameless := [name for name in found.names if not has_words(name)]:
+    if nameless := [name for name in found.names if not sentences_among([name])]:
         raise UsageError(f"A class's name is its sentence, and '{nameless[0]}' has no words.")
     sentences = [(_named(name),) for name in found.names]
 
@@ -88,7 +88,7 @@ def _read_table(file: Path) -> DescribedData:
                 continue
             key = cells.get("track") or own[0].file
             views[key] |= dict.fromkeys(own)
-            sentences[key] |= dict.fromkeys(filter(has_words, (cells[column] for column in said)))
+            sentences[key] |= dict.fromkeys(sentences_among(cells[column] for column in said))
             if part := cells.get(split, "").lower():
                 if part not in PARTS:
                     problems.add(file, line, f"the part must be train, val or test, not '{part}'.")

@@ -19,7 +19,7 @@ def rank_figures(scores: Iterable[np.ndarray], answers: Sequence[np.ndarray]) ->
     for row, right in zip(scores, answers, strict=True):
         found.append(_figures(row, right))
         lucky.append(by_chance(len(row), len(right)))
-    names = [*_NAMES, *(f"chance_{name}" for name in _NAMES)]
+    names = [*_NAMES, *(f"chance_{name.replace('recall', 'at')}" for name in _NAMES)]
     return dict(zip(names, np.hstack([found, lucky]).mean(0).tolist(), strict=True))
 
 

@@ -33,7 +33,7 @@ def marks(tracks: Sequence[Described]) -> np.ndarray:
 
     def mark(track: Described) -> int:
         text = track.key if track.motion else fingerprint(Path(track.views[0].file))
-        return int(hashlib.sha256(text.encode()).hexdigest()[:15], 16)
+        return int(hashlib.sha256(text.encode("unicode_escape")).hexdigest()[:15], 16)
 
     return np.fromiter(map(mark, tracks), np.int64, len(tracks))
 

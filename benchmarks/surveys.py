@@ -145,7 +145,7 @@ def _track(number: int, start: datetime, path: KeyFrames) -> Track:
 
 def _at_scale(real: Path, times: str) -> None:
     """The time includes making the features, where a library would read them."""
-    traffic = simulate(48_800, 24, WRONG_CLOCKS)
+    traffic = simulate(47_500, 24, WRONG_CLOCKS)
     assert len(traffic.vehicles) >= 100_000
     features, cameras = perturbed(*np.load(real), traffic), traffic.sightings.cameras
     whitening, began = whitening_of(cameras, features), time.perf_counter()

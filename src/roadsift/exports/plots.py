@@ -58,7 +58,7 @@ def _draw(axes: Any, leg: Leg, zone: ZoneInfo) -> None:
             [np.median(part, 0) for part in np.array_split(np.c_[leg.departures, leg.seconds], steps)]
         ).T
         axes.plot(_dates(when), medians / seconds, color=_LINE, linewidth=1.5)
-    margin = max(0.03 * np.ptp(leg.departures), 30)
+    margin = max(0.03 * np.ptp(leg.departures), 120)
     axes.set_xlim(*_dates(leg.departures[[0, -1]] + np.array([-margin, margin])))
     axes.set_ylim(0, 1.04 * top / seconds)
     axes.xaxis.set_major_locator(locator := AutoDateLocator(zone, minticks=3, maxticks=7))

@@ -96,7 +96,8 @@ def count_tracks(
     """
     if not gates:
         raise UsageError("Give a line or a movement to count.")
-    named = _classes(classes or {})
+    given = _tidied(classes or {})
+    named = {name: name for name in TYPES} | given
     covered = [(max(start, after or start), min(end, before or end)) for start, end in covered]
     covered = [(start, end) for start, end in covered if start < end]
     if not covered:
@@ -106,7 +107,8 @@ def count_tracks(
     earliest, latest = after.timestamp() if after else -np.inf, before.timestamp() if before else np.inf
 
     tracks = [track for track in tracks if named.get(track.type, track.type)]
-    columns, behind, guessed = [], defaultdict(list), set()
+    columns: list[tuple[str, str]] = []
+    behind, guessed = defaultdict(list), set()
     for label, direction, crossed, times in _passages(Footprints.of(tracks), gates, masks):
         if (label, direction) in columns:
             raise UsageError(f"The line or movement '{label}' is given twice. Give each a name of its own.")
@@ -114,13 +116,12 @@ def count_tracks(
         crossed = crossed[np.argsort(times[crossed], kind="stable")]
         slots = (edges.searchsorted(times[crossed], "right") - 1).clip(0, len(edges) - 2)
         for track, slot in zip((tracks[one] for one in crossed), slots.tolist(), strict=True):
-            behind[slot, len(columns), named.get(track.type) or track.type].append(track.id)
+            behind[slot, len(columns), named.get(track.type, track.type)].append(track.id)
             if track.time_is_guess:
                 guessed.add(slot)
         columns.append((label, direction))
 
-    present = {kind for _, _, kind in behind} | {kind for kind in (classes or {}).values() if kind}
-    present = {kind.strip() for kind in present}
+    present = {kind for _, _, kind in behind} | set(filter(None, given.values()))
     kinds = [kind for kind in dict.fromkeys([*named.values(), *sorted(present)]) if kind in present] or [ALL]
     if (len(edges) - 1) * len(columns) * len(kinds) > MOST_CELLS:
         raise UsageError(f"That count has more than {MOST_CELLS:,} cells. Give a longer interval or a shorter time.")
@@ -129,24 +130,25 @@ def count_tracks(
     return [
         Cell(
             camera,
-            *columns[column],
-            str(kind),
+            label,
+            direction,
+            kind,
             moments[slot],
             moments[slot + 1],
             shares[slot],
             slot in guessed,
-            tuple(behind.get((slot, column, str(kind)), ())),
+            tuple(behind.get((slot, column, kind), ())),
         )
-        for slot, column, kind in product(range(len(shares)), range(len(columns)), kinds)
+        for slot, (column, (label, direction)), kind in product(range(len(shares)), enumerate(columns), kinds)
     ]
 
 
-def _classes(classes: Mapping[str, str | None]) -> dict[str, str | None]:
-    """The class of each type."""
-    given = {name.strip().lower(): (kind or "").strip() or None for name, kind in classes.items()}
+def _tidied(classes: Mapping[str, str | None]) -> dict[str, str]:
+    """With an empty class for a type that is left out."""
+    given = {name.strip().lower(): (kind or "").strip() for name, kind in classes.items()}
     if unknown := sorted(given.keys() - set(TYPES)):
         raise UsageError(f"'{unknown[0]}' is not a type. The types are: {', '.join(TYPES)}.")
-    return {name: given.get(name, name) for name in TYPES}
+    return given
 
 
 def _passages(

@@ -29,7 +29,8 @@ def boundaries(first: float, last: float, length: float, zone: ZoneInfo) -> np.n
             f"The footage spans {days:,.1f} days, which is more than {MOST_INTERVALS:,} intervals. "
             "Give a longer interval, or a time to count after or before."
         )
-    found, day = [], datetime.fromtimestamp(first, zone).date()
+    found: list[np.ndarray] = []
+    day = datetime.fromtimestamp(first, zone).date()
     while not found or found[-1][-1] < last:
         midnight, marks = datetime.combine(day, time()), np.arange(0, _DAY, length)
         start, end = (instants(midnight + timedelta(days=n), zone)[0].timestamp() for n in (0, 1))

@@ -127,7 +127,7 @@ def _links(
     sightings: Sightings, vectors: np.ndarray, *verdicts: list[tuple[int, int]]
 ) -> Iterator[tuple[tuple[int, int], Pairs]]:
     """The links of each pair of cameras."""
-    order, cameras = np.lexsort((sightings.ids, sightings.times)), sightings.cameras
+    order, cameras = np.lexsort((np.array(sightings.ids), sightings.times)), sightings.cameras
     members = [order[cameras[order] == camera] for camera in range(len(sightings.names))]
     places = np.empty(len(order), int)
     for tracks in members:
@@ -139,7 +139,8 @@ def _links(
             said[kind, cameras[one], cameras[other]].append((places[one], places[other]))
     for first, second in combinations(range(len(members)), 2):
         known = (np.array(said[kind, first, second], int).reshape(-1, 2) for kind in range(len(verdicts)))
-        links = pair_cameras(seen[first], seen[second], *(Pairs(*pairs.T, np.zeros(len(pairs))) for pairs in known))
+        given = (Pairs(pairs[:, 0], pairs[:, 1], np.zeros(len(pairs))) for pairs in known)
+        links = pair_cameras(seen[first], seen[second], *given)
         yield (first, second), Pairs(members[first][links.rows], members[second][links.columns], links.values)
 
 

@@ -20,6 +20,8 @@ _LONGEST_STOP = 3600.0
 _BY_LOOK, _BY_TIME = 4, 6
 """Candidates for each track: from all, and from those at a usual lag."""
 _ROUNDS, _LATER_ROUNDS = 30, 8
+_ONE_MORE = 0.5
+"""Added to the matches so far, as a flat prior on their share would."""
 _SETTLED = 0.002
 _SUREST = 0.999
 
@@ -92,7 +94,7 @@ class _Fitting:
         for turn in range(_ROUNDS if first else _LATER_ROUNDS):
             matches = learnt.share * rows
             # The odds of one more pair against two more single tracks, before either is looked at.
-            prior = (matches + 0.1) / ((rows - matches + 1) * (columns - matches + 1))
+            prior = (matches + _ONE_MORE) / ((rows - matches + 1) * (columns - matches + 1))
             tail = self.strangers.tail(learnt.share / columns)
             weights = prior * by_time * learnt.looks.odds(scores, tail)
             likely = np.where(sure, 1, beliefs.update(weights, 3))

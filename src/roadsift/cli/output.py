@@ -28,10 +28,11 @@ def print_figures(figures: Mapping[str, object], as_json: bool) -> None:
     if is_first_process() and as_json:
         print_json(figures)
     elif is_first_process():
+        width = max(15, *(len(name) + 2 for name in figures))
         for name, value in figures.items():
             value = [f"{key} {one:.4f}" for key, one in value.items()] if isinstance(value, dict) else value
             text = ", ".join(value) or "none" if isinstance(value, list) else value
-            print(f"{name:<15}{printable(f'{text:.4f}' if isinstance(text, float) else str(text))}")
+            print(f"{name:<{width}}{printable(f'{text:.4f}' if isinstance(text, float) else str(text))}")
 
 
 def is_first_process() -> bool:

@@ -74,7 +74,7 @@ def reid(
     device: Device = "auto",
     as_json: AsJson = False,
 ) -> None:
-    """Tell vehicles apart, from labelled identities or from `export dataset`."""
+    """Tell vehicles apart, from labelled identities or from `export dataset` (EVER, or from a ViT TransReID)."""
     from roadsift.training.reid.train import train
 
     print_figures(train(data, out, recipe, init=init, device=device, progress=watching()), as_json)

@@ -211,3 +211,17 @@ def test_the_work_grows_no_faster_than_the_text(words):
         return len(events)
 
     assert calls(200) < 11 * calls(20)
+
+
+@pytest.mark.parametrize(
+    ("sentence", "expected"),
+    [
+        ("a white car speeding away up the dual carriageway", "look: white, car; motion: away from the camera, fast"),
+        ("a green car approaches", "look: green, car; motion: towards the camera"),
+        ("a green car approaches the junction", "look: green, car"),
+        ("a bus takes the bend to the left", "look: bus"),
+        ("a three-door Audi TTS", 'look: "a three door audi tts"'),
+    ],
+)
+def test_how_investigators_put_it(sentence, expected):
+    assert str(read(sentence)) == expected

@@ -41,7 +41,7 @@ def _tile(rank: int, hit: Hit, view: View, font: Font) -> Image.Image:
         (f"{rank}. {track.label}  {hit.score:.2f}{'  weak' * hit.weak}", _WARNING if hit.weak else _INK),
         (f"{track.when}  {track.camera}", _INK),
         (f"{track.position} in {track.source.name}", _FAINT),
-        (track.id, _FAINT),
+        (f"{track.id}  {track.motion or ''}", _FAINT),
     ]
     for number, (line, colour) in enumerate(lines):
         draw.text((0, _PICTURE_HEIGHT + 5 + number * _LINE), fitted(line, font, _WIDTH), colour, font)

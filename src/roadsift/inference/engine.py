@@ -1,12 +1,12 @@
 """A library's models on one device, each loaded when it is first needed."""
 
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from roadsift.inference.detections import Spotter
 from roadsift.inference.detector import Detector
 from roadsift.inference.embedder import Embedder
+from roadsift.inference.once import loaded_once
 from roadsift.inference.runner import Role, Runner, load_runner
 from roadsift.models.choice import ModelRef, Models
 from roadsift.progress import Progress
@@ -21,31 +21,31 @@ class Engine:
     def __init__(self, models: Models, device: str, progress: Progress) -> None:
         self.models, self._device, self._progress = models, device, progress
 
-    @cached_property
+    @loaded_once
     def spotter(self) -> Spotter:
         return Spotter(Detector(self._runner("detector", self.models.detector)))
 
-    @cached_property
+    @loaded_once
     def embedder(self) -> Embedder:
         return Embedder(self._runner("image", self.models.embedder), self._runner("identity", self.models.identity))
 
-    @cached_property
+    @loaded_once
     def text(self) -> "TextEncoder":
         from roadsift.inference.text import TextEncoder  # loads OpenVINO, which training does without
 
         return TextEncoder(self.models.embedder, self._progress)
 
-    @cached_property
+    @loaded_once
     def heads(self) -> dict[str, "Head"]:
         from roadsift.inference.attributes import load_heads
 
         return load_heads(self.text, self.models.embedder)
 
-    @cached_property
+    @loaded_once
     def labellers(self) -> dict[ModelRef, Runner]:
         return {model: self._runner("labels", model) for model in self.models.labellers}
 
-    @cached_property
+    @loaded_once
     def tuned(self) -> "TunedModel | None":
         """The retrieval model, if the library uses one."""
         if self.models.retrieval is None:

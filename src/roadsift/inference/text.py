@@ -3,13 +3,14 @@
 import hashlib
 from collections.abc import Sequence
 from concurrent.futures import Future
-from functools import cached_property, lru_cache
+from functools import lru_cache
 
 import numpy as np
 from tokenizers import Tokenizer
 
 from roadsift.files import replacing
 from roadsift.inference.cpu import CpuRunner, converted, read_facts
+from roadsift.inference.once import loaded_once
 from roadsift.inference.runner import Outputs
 from roadsift.inference.tokens import Tokens
 from roadsift.matching.vectors import unit
@@ -59,11 +60,11 @@ class TextEncoder:
         captions = [self._tokens(phrase, template) for template in _TEMPLATES]
         return [self._runner.submit(caption) for caption in captions]
 
-    @cached_property
+    @loaded_once
     def _runner(self) -> CpuRunner:
         return CpuRunner("text", self._model, self._progress)
 
-    @cached_property
+    @loaded_once
     def _tokens(self) -> Tokens:
         tokenizer = Tokenizer.from_file(str(self._folder / "tokenizer.json"))
         return Tokens(tokenizer, self._facts["length"], self._facts["pad"])

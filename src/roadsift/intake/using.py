@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 
+from roadsift.errors import UsageError
 from roadsift.inference.embedder import start_texture
 from roadsift.inference.runner import Runner, load_runner
 from roadsift.intake.labelling import store_labels, unlabelled
@@ -49,11 +50,15 @@ def use_model(store: Store, timeline: Timeline, folder: Path, device: str, progr
     store.drop_unused(but=model)
     if models != before:
         _copy(folder, model)
-    if model in models.labellers:
-        runner, slots = load_runner("labels", model, device, progress), unlabelled(timeline, model)
-        store_labels(store, timeline, slots, model, runner, progress)
-        labelled = len(slots)
-    tracks = labelled + _switch(store, timeline, models, device, progress)
+    try:
+        if model in models.labellers:
+            runner, slots = load_runner("labels", model, device, progress), unlabelled(timeline, model)
+            store_labels(store, timeline, slots, model, runner, progress)
+            labelled = len(slots)
+        tracks = labelled + _switch(store, timeline, models, device, progress)
+    except UsageError:
+        store.drop_unused()  # a model that does not work
+        raise
     return UseReport(config.task, models != before, tracks, tuple(config.network.get("labels", ())))
 
 

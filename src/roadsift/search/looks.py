@@ -27,7 +27,7 @@ _SOFTNESS = 1.5
 _DOUBT = 0.02
 """The chance that a colour or a type is wrong, however sure it seems."""
 _BESIDE_WORDS = 0.3
-"""The weight of colour and type when the text model hears them too."""
+"""The weight of a colour when the text model hears it too."""
 _UNKNOWN_COLOUR = 0.2
 # When there are no more of a type, its nearest kin are the next best thing.
 _KIN = {"truck": ("semi-trailer", 0.3), "semi-trailer": ("truck", 0.05), "bus": ("van", 0.02)}
@@ -56,8 +56,8 @@ def leads(looks: Iterable[Look], timeline: Timeline, engine: Engine) -> dict[str
 def look_parts(look: Look, colours: np.ndarray, types: np.ndarray, leads: dict[str, np.ndarray]) -> Iterator[Part]:
     """`colours` and `types` hold each track's probabilities."""
     words = worded(f'"{look.phrase}"', (leads[look.phrase] - _LEAD) / _SOFTNESS) if look.says_more else None
-    weight = _BESIDE_WORDS if words else 1.0
     if look.colours:
+        weight = _BESIDE_WORDS if words else 1.0
         is_known = _share(colours, COLOURS, COLOURS) > 0
         fit = np.where(is_known, colours @ _colour_weights(look.colours), np.float32(_UNKNOWN_COLOUR))
         yield _probable(" or ".join(look.colours), fit, weight, _share(colours, COLOURS, look.colours) < _SURE)
@@ -66,7 +66,7 @@ def look_parts(look: Look, colours: np.ndarray, types: np.ndarray, leads: dict[s
         fit = types @ np.array([1.0 if name in look.types else kin.get(name, 0.0) for name in TYPES], np.float32)
         # Where the words fit well, they outrank the type: a Chevrolet Tahoe may have been taken for a pickup.
         doubt = 1 - words.fit if words else 1.0
-        yield _probable(" or ".join(look.types), fit, weight * doubt, (fit < _SURE) & (doubt > 0.5))
+        yield _probable(" or ".join(look.types), fit, doubt, (fit < _SURE) & (doubt > 0.5))
     if words:
         # With a type to vouch for it, a hit need only beat the rivals.
         yield replace(words, weak=leads[look.phrase] < 0) if look.types else words

@@ -42,7 +42,7 @@ def tuned_part(reading: Reading, timeline: Timeline, engine: Engine) -> tuple[Lo
 
 
 def _without_colours(look: Look) -> str:
-    return " ".join(word for word in look.phrase.split() if not read(word).look.colours)
+    return read(" ".join(word for word in look.phrase.split() if not read(word).look.colours)).look.phrase
 
 
 def _stream(name: str, model: "TunedModel", timeline: Timeline) -> np.ndarray:

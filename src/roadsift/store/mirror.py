@@ -22,6 +22,9 @@ _EMPTY = np.iinfo(np.uint64).max
 
 
 class Mirror:
+    size: int
+    """The number of slots."""
+
     def __init__(self, snapshot: Snapshot, columns: Sequence[str], earlier: Self | None = None) -> None:
         """`columns` are small, and are read now."""
         self.version, self._snapshot = snapshot.version, snapshot

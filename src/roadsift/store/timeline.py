@@ -213,7 +213,7 @@ class Timeline:
 
     def _mirror(self, table: str, columns: Sequence[str]) -> Mirror:
         earlier = self._mirrors.get(table)
-        if earlier is None or earlier.version != self.versions.get(table):
+        if earlier is None or earlier.version != self.versions.get(table, -1):
             self._mirrors[table] = Mirror(self._store.snapshot(table), columns, earlier)
         return self._mirrors[table]
 

@@ -22,7 +22,7 @@ _LEAST_STRENGTH = 0.1
 def nearby(paths: Sequence[KeyFrames]) -> tuple[np.ndarray, np.ndarray]:
     """For the paths of one recording: (paths, NEAREST) indices, and strengths from 0 to 1. Missing ones have 0."""
     starts, ends = np.array([path.times[[0, -1]] for path in paths]).T
-    boxes = np.array([path.at_times(np.linspace(*path.times[[0, -1]], _POINTS)) for path in paths])
+    boxes = np.array([path.at_times(np.linspace(path.times[0], path.times[-1], _POINTS)) for path in paths])
     order, found = np.argsort(starts, kind="stable"), []
     for step in range(1, _CANDIDATES + 1):
         a, b = order[:-step], order[step:]

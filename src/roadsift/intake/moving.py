@@ -59,7 +59,7 @@ def _views_of_the_road(timeline: Timeline) -> dict[tuple[str, int, int], np.ndar
 
 def _whole_files(slots: np.ndarray, files: np.ndarray) -> Iterator[np.ndarray]:
     first = 0
-    for last in np.flatnonzero(np.diff(files[slots], append=-1)) + 1:
+    for last in (np.flatnonzero(np.diff(files[slots], append=-1)) + 1).tolist():
         if last - first >= _A_COMMIT or last == len(slots):
             yield slots[first:last]
             first = last

@@ -1,13 +1,11 @@
 """Classes and attributes, trained with the `cpu` recipes and scored on real pictures."""
 
 import csv
-import json
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-from harness import HERE, Figure, roadsift
+from harness import HERE, Figure, evaluated, public_set, training_minutes
 
 from roadsift.datasets.attributes import read_attributes
 from roadsift.training.attributes.evaluate import scores
@@ -16,8 +14,8 @@ _METRICS = ("mA", "accuracy", "precision", "recall", "F1")
 
 
 def types(data: Path, scratch: Path, kept: Path) -> Iterator[Figure]:
-    minutes = _train("classify", data / "vehicle-types", scratch / "model")
-    figures = _evaluate("classify", data / "vehicle-types", scratch / "model", kept / "types.png")
+    minutes = training_minutes("classify", data / "vehicle-types", scratch / "model")
+    figures = evaluated("classify", data / "vehicle-types", scratch / "model", kept / "types.png")
     yield Figure("`train classify --recipe cpu`: minutes", minutes, at_most=20)
     yield Figure("Vehicle types: top-1", figures["top1"], 0.97, beside=f"constant: {figures['constant_top1']:.3f}")
 
@@ -25,9 +23,11 @@ def types(data: Path, scratch: Path, kept: Path) -> Iterator[Figure]:
 def attributes(data: Path, scratch: Path, kept: Path) -> Iterator[Figure]:
     crops = data / "vehicle-types"
     table = write_table(crops, scratch / "labels.csv")
-    yield Figure("`train attributes --recipe cpu`: minutes", _train("attributes", table, scratch / "model"), at_most=20)
+    yield Figure(
+        "`train attributes --recipe cpu`: minutes", training_minutes("attributes", table, scratch / "model"), at_most=20
+    )
     for name, labels in (("Types and colours", table), ("Colours alone", crops / "colours.csv")):
-        figures = _evaluate("attributes", labels, scratch / "model", kept / f"attributes-{labels.stem}.png")
+        figures = evaluated("attributes", labels, scratch / "model", kept / f"attributes-{labels.stem}.png")
         constant = constant_guess(labels)
         for metric in _METRICS:
             yield Figure(f"{name}: {metric}", figures[metric], 0.8, beside=f"constant: {constant[metric]:.3f}")
@@ -35,11 +35,10 @@ def attributes(data: Path, scratch: Path, kept: Path) -> Iterator[Figure]:
 
 
 def cars(data: Path, scratch: Path, kept: Path) -> Iterator[Figure]:
-    if not (folder := data / "stanford-cars").is_dir():
-        sys.exit(f"This benchmark needs Stanford Cars in {folder}.")
+    folder = public_set(data, "stanford-cars")
     (recipe := scratch / "short.toml").write_text("[schedule]\nepochs = 2")
-    yield Figure("Stanford Cars, two epochs: minutes", _train("classify", folder, scratch / "model", recipe))
-    figures = _evaluate("classify", folder, scratch / "model", kept / "cars.png")
+    yield Figure("Stanford Cars, two epochs: minutes", training_minutes("classify", folder, scratch / "model", recipe))
+    figures = evaluated("classify", folder, scratch / "model", kept / "cars.png")
     yield Figure("Stanford Cars: top-1", figures["top1"], beside=f"constant: {figures['constant_top1']:.3f}")
     yield Figure("Stanford Cars: top-5", figures["top5"])
 
@@ -62,13 +61,3 @@ def constant_guess(table: Path) -> dict:
     counts, groups = (labels == 1).sum(0), np.array([name.partition("=")[0] for name in found.names])
     commonest = [np.where(groups == group, counts, -1).argmax() for group in set(groups)]
     return scores(labels, np.isin(np.arange(len(counts)), commonest))
-
-
-def _train(task: str, data: Path, model: Path, recipe: Path | str = "cpu") -> float:
-    return roadsift("train", task, "--data", data, "--out", model, "--recipe", recipe).seconds / 60
-
-
-def _evaluate(task: str, data: Path, model: Path, picture: Path) -> dict:
-    return json.loads(
-        roadsift("evaluate", task, "--data", data, "--model", model, "--picture", picture, "--json").output
-    )

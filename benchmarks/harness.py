@@ -1,5 +1,6 @@
 """What the benchmarks share."""
 
+import json
 import os
 import subprocess
 import sys
@@ -52,3 +53,18 @@ def python(*arguments: object) -> Finished:
 
 def roadsift(*arguments: object) -> Finished:
     return python("-m", "roadsift", *arguments)
+
+
+def training_minutes(task: str, data: Path, model: Path, recipe: Path | str = "cpu") -> float:
+    return roadsift("train", task, "--data", data, "--out", model, "--recipe", recipe).seconds / 60
+
+
+def evaluated(task: str, data: Path, model: Path, picture: Path) -> dict:
+    command = "evaluate", task, "--data", data, "--model", model, "--picture", picture, "--json"
+    return json.loads(roadsift(*command).output)
+
+
+def public_set(data: Path, name: str) -> Path:
+    if not (data / name).is_dir():
+        sys.exit(f"This benchmark needs {data / name}, which docs/benchmarks.md describes.")
+    return data / name

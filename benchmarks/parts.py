@@ -1,18 +1,17 @@
 """Part segmentation and TransReID, trained with their `cpu` recipes and scored on real pictures."""
 
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from classes import _evaluate, _train
-from harness import Figure
+from harness import Figure, evaluated, public_set, training_minutes
 
 
 def parts(data: Path, scratch: Path, kept: Path) -> Iterator[Figure]:
-    if not (folder := data / "car-parts").is_dir():
-        sys.exit(f"This benchmark needs dsmlr's Car-Parts-Segmentation in {folder}.")
-    yield Figure("`train parts --recipe cpu`: minutes", _train("parts", folder, scratch / "model"), at_most=20)
-    figures = _evaluate("parts", folder, scratch / "model", kept / "parts.png")
+    folder = public_set(data, "car-parts")
+    yield Figure(
+        "`train parts --recipe cpu`: minutes", training_minutes("parts", folder, scratch / "model"), at_most=20
+    )
+    figures = evaluated("parts", folder, scratch / "model", kept / "parts.png")
     yield Figure("Car parts: mIoU", figures["mIoU"], 0.5, beside=f"constant: {figures['constant_mIoU']:.3f}")
     yield Figure("Car parts: mAcc", figures["mAcc"], beside=f"constant: {1 / len(figures['IoU']):.3f}")
 
@@ -20,12 +19,14 @@ def parts(data: Path, scratch: Path, kept: Path) -> Iterator[Figure]:
 def transreid(data: Path, scratch: Path, kept: Path) -> Iterator[Figure]:
     crops, model = data / "two-cameras", scratch / "model"
     yield Figure(
-        "`train reid --recipe transreid-cpu`: minutes", _train("reid", crops, model, "transreid-cpu"), at_most=20
+        "`train reid --recipe transreid-cpu`: minutes",
+        training_minutes("reid", crops, model, "transreid-cpu"),
+        at_most=20,
     )
-    figures = _evaluate("reid", crops, model, kept / "transreid.png")
+    figures = evaluated("reid", crops, model, kept / "transreid.png")
     yield from (Figure(f"TransReID: {name}", figures[name]) for name in ("mAP", "rank1"))
     # Without its training part the data set is not recognised, so the model is told no camera, as in a library.
     (unknown := scratch / "unknown").mkdir()
     for part in ("image_query", "image_test"):
         (unknown / part).symlink_to(crops / part)
-    yield Figure("TransReID, cameras unknown: mAP", _evaluate("reid", unknown, model, scratch / "ranked.png")["mAP"])
+    yield Figure("TransReID, cameras unknown: mAP", evaluated("reid", unknown, model, scratch / "ranked.png")["mAP"])

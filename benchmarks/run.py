@@ -11,15 +11,31 @@ from tempfile import TemporaryDirectory
 
 from harness import HERE
 
-# Each module's benchmarks. Those of search run by default; those of training take most of an hour.
-SEARCH = {"video": ["dense", "quiet"], "retrieval": ["identity", "sentences"]}
-TRAINING = {
+# Each module's benchmarks. Those of USUAL run by default; the others take hours together.
+USUAL = {
+    "video": ["dense", "quiet"],
+    "retrieval": ["identity", "sentences", "feedback"],
+    "reading": ["reading"],
+    "turns": ["turns"],
+    "cityflow": ["cityflow"],
+    "surveys": ["journeys", "counts"],
+    "serving": ["serving"],
+}
+LONGER = {
+    "sentences": ["clips", "makes"],
+    "large": ["speed"],
+    "surveys": ["journeys_at_scale"],
     "reid": ["recipe", "excitation", "ablation", "extras", "unlabelled", "cyclegan", "orientation"],
     "track_steps": ["track_steps"],
     "steps": ["steps"],
     "reranking": ["reranking"],
+    "pretraining": ["priors", "pretraining_steps"],
+    "classes": ["types", "attributes", "cars"],
+    "parts": ["parts", "transreid"],
+    "tuning": ["tuning"],
+    "cityflow": ["motion_stream"],
 }
-BENCHMARKS = {name: module for module, names in (SEARCH | TRAINING).items() for name in names}
+BENCHMARKS = {name: module for module, names in [*USUAL.items(), *LONGER.items()] for name in names}
 
 
 def main(data: Path, names: list[str]) -> int:
@@ -28,7 +44,7 @@ def main(data: Path, names: list[str]) -> int:
     kept = HERE.parent / "build/benchmarks"
     kept.mkdir(parents=True, exist_ok=True)
     figures = []
-    for name in names or chain(*SEARCH.values()):
+    for name in names or chain(*USUAL.values()):
         with TemporaryDirectory(dir=kept) as scratch:
             figures += getattr(import_module(BENCHMARKS[name]), name)(data, Path(scratch), kept)
     print("| Measure | Result | Goal | Note |", "|---|---|---|---|", *(figure.row() for figure in figures), sep="\n")

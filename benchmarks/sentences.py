@@ -1,7 +1,6 @@
 """Sentence search on the real clips against the paper's method, and makes and models on Stanford Cars."""
 
 import csv
-import os
 import random
 import sys
 from collections import defaultdict
@@ -9,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
-from harness import HERE, Figure
+from harness import HERE, Figure, public_set
 from retrieval import average_precision, index_unnamed
 
 from roadsift import Library, Progress, Track
@@ -25,12 +24,11 @@ _TWO_WORD_MAKES = ("AM General", "Aston Martin", "Land Rover")
 
 
 def clips(data: Path, scratch: Path, kept: Path) -> Iterator[Figure]:
-    """MORE_CLIPS names a folder with Traffic.mp4 and ua_detrac.mp4."""
     names = {row["clip"] for row in labelled("test") + labelled("development")}
-    folders = [data / "jamcam", data / "unlabelled", *map(Path, filter(None, [os.environ.get("MORE_CLIPS")]))]
+    folders = [data / "jamcam", data / "unlabelled", data / "more-clips"]
     files = [folder / name for folder in folders for name in sorted(names) if (folder / name).exists()]
     if absent := names - {file.name for file in files}:
-        print(f"Running without {' and '.join(sorted(absent))}: MORE_CLIPS names their folder.", file=sys.stderr)
+        print(f"Running without {' and '.join(sorted(absent))}, which belong in {folders[-1]}.", file=sys.stderr)
     library = Library(scratch / "clips")
     for file in files:
         library.index(file, camera=file.stem)
@@ -109,11 +107,7 @@ def _crops(tracks: Sequence[Track]) -> list[list]:
 
 
 def makes(data: Path, scratch: Path, kept: Path) -> Iterator[Figure]:
-    """STANFORD_CARS names the data set's folder."""
-    if not (root := os.environ.get("STANFORD_CARS")):
-        print("Skipping makes and models: STANFORD_CARS names that data set's folder.", file=sys.stderr)
-        return iter(())
-    library, classes = Library(scratch / "cars"), sampled_cars(Path(root), CARS, seed=0)
+    library, classes = Library(scratch / "cars"), sampled_cars(public_set(data, "stanford-cars"), CARS, seed=0)
     origin = index_unnamed(library, list(classes), scratch / "crops")
     return make_figures(library, {copy: classes[file] for copy, file in origin.items()})
 

@@ -1,11 +1,11 @@
 """Journeys and counts: accuracy on the real data, and time and memory at 100,000 tracks."""
 
-import json
 import sys
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime, timedelta
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -13,28 +13,32 @@ import score_counts
 from harness import HERE, Figure, python
 from retrieval import index_unnamed
 from score_tracks import load
-from traffic import START, journeys_of, judged, perturbed, sighted, simulate, whitening_of
+from traffic import START, Traffic, journeys_of, judged, perturbed, sighted, simulate
 
 from roadsift import Library
+from roadsift.matching.whitening import joined
+from roadsift.models.choice import DEFAULT_MODELS
+from roadsift.store.records import Camera, FileState, Source
+from roadsift.store.tables import Store
 from roadsift.surveys.counts import count_tracks
 from roadsift.surveys.gates import Line
-from roadsift.surveys.journeys import Journeys, find_journeys
-from roadsift.surveys.sightings import Sightings
+from roadsift.surveys.journeys import Journeys
 from roadsift.surveys.stored import feature_reader
 from roadsift.surveys.travel import legs
+from roadsift.tracks.labels import COLOURS, TYPES
 from roadsift.tracks.path import KeyFrames
-from roadsift.tracks.track import Track
+from roadsift.tracks.track import Observation, Track
 
 WRONG_CLOCKS = {2: 4020.0, 5: -300.0}
-LINES = [Line(0, y, 352, y) for y in score_counts.LINES]
+LINES = [Line(0, y, 352, y, str(y)) for y in score_counts.LINES]
 _FEWEST_TRIPS = 20
+_LOOK, _WIDTH = 768, 2816
+"""The widths of the default look, and of look and texture together."""
 
 
 def journeys(data: Path, scratch: Path, kept: Path) -> Iterator[Figure]:
     library, vehicle = crop_library(data, scratch / "test", range(181, 331), range(231, 381))
-    sightings, timeline = Sightings.of(tracks := library.tracks()), library._timeline()
-    found = find_journeys(sightings, feature_reader(timeline), library._identity_space().whitening).journeys
-    owners = {track.id: vehicle[track.source] for track in tracks}
+    found, owners = library.journeys(), {track.id: vehicle[track.source] for track in library.tracks()}
     right = [owners[one.tracks[0]] == owners[one.tracks[1]] for one in found]
     beside = f"mean confidence {np.mean([one.confidence for one in found]):.3f}"
     yield Figure("Journeys without times: precision", np.mean(right), 0.90, beside=beside)
@@ -55,8 +59,9 @@ def journeys(data: Path, scratch: Path, kept: Path) -> Iterator[Figure]:
 def journeys_at_scale(data: Path, scratch: Path, kept: Path) -> Iterator[Figure]:
     np.save(features := scratch / "features.npy", real_features(data, scratch / "all", range(181, 381)))
     for times in ("with", "without"):
-        run = python(HERE / "surveys.py", features, times)
-        seconds, beside = json.loads(run.output)
+        python(HERE / "surveys.py", "build", scratch / "large", times, features)
+        run = python(HERE / "surveys.py", "link", scratch / "large")
+        seconds, beside = run.seconds, run.output.strip()
         yield Figure(f"Journeys over 100,000 tracks {times} times: seconds", seconds, at_most=60, beside=beside)
         yield Figure(f"Journeys over 100,000 tracks {times} times: peak memory, GB", run.gigabytes, at_most=2)
 
@@ -81,11 +86,10 @@ def disagreements(library: Library, files: dict[Path, Path]) -> int:
     """Between `count` and the scorer, on a library with a video for each camera and the MOT file of each."""
     wrong = 0
     for camera in library.cameras():
-        tracks, ours = library.tracks(camera=camera.name), Counter()
-        for line in LINES:
-            for cell in count_tracks(tracks, [line], camera=camera.name, zone=camera.zone, covered=camera.covered):
-                ours[line.y1, cell.direction == "down"] += cell.count
-        theirs = score_counts.crossings(load(files[tracks[0].source]))
+        ours = Counter()
+        for cell in library.count(LINES, camera=camera.name):
+            ours[int(cell.line), cell.direction == "down"] += cell.count
+        theirs = score_counts.crossings(load(files[library.footage.files(camera.name)[0]]))
         wrong += (ours - theirs).total() + (theirs - ours).total()
     return wrong
 
@@ -143,17 +147,44 @@ def _track(number: int, start: datetime, path: KeyFrames) -> Track:
     return Track(str(number), Path(), "A", start, end, "white", "car", 0, "Europe/London", False, path)
 
 
-def _at_scale(real: Path, times: str) -> None:
-    """The time includes making the features, where a library would read them."""
+def _build(folder: Path, times: str, real: Path) -> None:
+    """A library of the simulated tracks, with a video for each camera. Without times, their starts are guesses."""
+    store, seen = Store(folder, DEFAULT_MODELS), _large_traffic().sightings
+    start, ids = datetime.fromtimestamp(START - 3600, UTC), seen.ids
+    with store.writing():
+        if not store.sources():
+            features, kind = perturbed(*np.load(real), _large_traffic()), np.eye(len(COLOURS))[0]
+            store.put_cameras([Camera(name, name) for name in seen.names])
+            for some in np.array_split(np.arange(len(ids)), 25):
+                looks, textures = np.split(features(some) / joined(*np.split(np.ones(_WIDTH), [_LOOK])), [_LOOK], 1)
+                tracks = []
+                for track, look, texture in zip(some, looks, textures, strict=True):
+                    box = np.array([200, 200, 240, 240]) + np.outer([-100, 100], np.tile(seen.headings[track], 2))
+                    offsets = seen.times[track] - start.timestamp() + np.array([-2, 2])
+                    path = KeyFrames(np.c_[(25 * offsets).round(), offsets, box])
+                    source, vectors = seen.names[seen.cameras[track]], (look, texture, kind, kind[: len(TYPES)])
+                    tracks.append(Observation(ids[track], source, path, (), 1, *vectors))
+                store.put_tracks(tracks)
+        files, guess = (FileState(Path("simulated.mp4"), 0, 0),), times == "without"
+        store.put_sources([Source(name, "video", files, name, start, "UTC", "given", guess) for name in seen.names])
+    Library(folder)._identity_space()  # as `index` ends
+
+
+def _link(path: Path) -> None:
+    found = Library(path).journeys()
+    confidence, right, recall = judged(Journeys(found, found.clocks), _large_traffic().vehicles)
+    print(f"{right.mean():.3f} right at confidence {confidence.mean():.3f}, recall {recall:.3f}")
+
+
+@cache
+def _large_traffic() -> Traffic:
     traffic = simulate(47_500, 24, WRONG_CLOCKS)
     assert len(traffic.vehicles) >= 100_000
-    features, cameras = perturbed(*np.load(real), traffic), traffic.sightings.cameras
-    whitening, began = whitening_of(cameras, features), time.perf_counter()
-    found = journeys_of(traffic.sightings if times == "with" else sighted(cameras), features, whitening)
-    seconds = time.perf_counter() - began
-    confidence, right, recall = judged(found, traffic.vehicles)
-    print(json.dumps([seconds, f"{right.mean():.3f} right at confidence {confidence.mean():.3f}, recall {recall:.3f}"]))
+    return traffic
 
 
 if __name__ == "__main__":
-    _at_scale(Path(sys.argv[1]), sys.argv[2])
+    if sys.argv[1] == "build":
+        _build(Path(sys.argv[2]), sys.argv[3], Path(sys.argv[4]))
+    else:
+        _link(Path(sys.argv[2]))

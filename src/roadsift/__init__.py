@@ -3,22 +3,39 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from roadsift.errors import RoadsiftError, UsageError
+from roadsift.errors import MissingFootageError, NotFoundError, RoadsiftError, UsageError
 from roadsift.progress import Progress
 
 if TYPE_CHECKING:
     from roadsift.library import Library
     from roadsift.search.ranking import Hit
+    from roadsift.surveys.gates import Line
+    from roadsift.surveys.layouts import Layout
     from roadsift.tracks.motion import Motion
     from roadsift.tracks.scene import describe_motion
     from roadsift.tracks.track import Track
 
-__all__ = ["Hit", "Library", "Motion", "Progress", "RoadsiftError", "Track", "UsageError", "describe_motion"]
+__all__ = [
+    "Hit",
+    "Layout",
+    "Library",
+    "Line",
+    "MissingFootageError",
+    "Motion",
+    "NotFoundError",
+    "Progress",
+    "RoadsiftError",
+    "Track",
+    "UsageError",
+    "describe_motion",
+]
 
 # Imported on first use, so that `roadsift --help` does not wait for the store.
 _HOMES = {
     "Library": "library",
     "Hit": "search.ranking",
+    "Layout": "surveys.layouts",
+    "Line": "surveys.gates",
     "Track": "tracks.track",
     "Motion": "tracks.motion",
     "describe_motion": "tracks.scene",

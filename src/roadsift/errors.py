@@ -1,5 +1,7 @@
 """The errors that users can mend. Their text is shown as it is, with no traceback."""
 
+from pathlib import Path
+
 
 class RoadsiftError(Exception):
     """Something failed for a reason that the message names."""
@@ -11,3 +13,15 @@ class UsageError(RoadsiftError, ValueError):
 
 class UnreadableError(RoadsiftError):
     """A file cannot be read as a video or a picture."""
+
+
+class NotFoundError(UsageError):
+    """No track or case has that id or name."""
+
+
+class MissingFootageError(RoadsiftError):
+    """A file is not where, or not what, it was when it was indexed."""
+
+    def __init__(self, message: str, path: Path) -> None:
+        super().__init__(message)
+        self.path = path

@@ -12,8 +12,7 @@ from roadsift.matching import reducing
 from roadsift.surveys import pairing
 from roadsift.surveys.journeys import check_verdicts, find_journeys
 from roadsift.surveys.sightings import Sightings
-from roadsift.surveys.stored import feature_reader
-from roadsift.surveys.travel import flows, legs
+from roadsift.surveys.travel import flows
 
 WRONG = {2: 4020.0, 5: -300.0}
 
@@ -36,16 +35,16 @@ def found(traffic):
 
 def test_real_crops_are_linked_and_strangers_left_single(data, tmp_path):
     library, vehicle = crop_library(data, tmp_path, range(1, 31), range(11, 41))
-    sightings = Sightings.of(tracks := library.tracks())
-    found = find_journeys(sightings, feature_reader(library._timeline()), library._identity_space().whitening)
-    owners = {track.id: vehicle[track.source] for track in tracks}
-    right = [owners[one.tracks[0]] == owners[one.tracks[1]] for one in found.journeys]
+    found, owners = library.journeys(), {track.id: vehicle[track.source] for track in library.tracks()}
+    right = [owners[one.tracks[0]] == owners[one.tracks[1]] for one in found]
     assert sum(right) >= 16
     assert np.mean(right) >= 0.85
-    assert [flow.summary() for flow in flows(found.journeys)] == [
+    assert [flow.summary() for flow in found.flows] == [
         {"origin": "c1", "destination": "c2", "ordered": False, "count": len(right)}
     ]
-    assert legs(found.journeys) == []
+    assert found.legs == []
+    found.save(tmp_path / "od.csv", "od")
+    assert f"c1,c2,False,{len(right)}" in (tmp_path / "od.csv").read_text()
 
 
 def test_video_tracks_have_times_and_headings_unless_the_time_is_a_guess(london):

@@ -5,13 +5,18 @@ from typing import Annotated
 
 import typer
 
-from roadsift.cli import cameras, evaluate, export, models, search, study, train
+from roadsift.cli import cameras, cases, corrections, evaluate, export, footage, models, search, study, surveys, train
 from roadsift.cli.options import AsJson, Device, LibraryPath, Timezone, open_library, remember
 from roadsift.cli.output import complain, counted, duration, print_json, printable
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.add_typer(search.app)
+app.add_typer(surveys.app)
+app.add_typer(footage.app)
 app.add_typer(cameras.app, name="cameras")
+app.add_typer(corrections.tracks, name="tracks")
+app.add_typer(corrections.links, name="links")
+app.add_typer(cases.app, name="cases")
 app.add_typer(export.app, name="export")
 app.add_typer(train.app)
 app.add_typer(models.app)
@@ -38,6 +43,7 @@ def index(
     start: Annotated[str | None, typer.Option(metavar="TIME", help="When the footage starts.")] = None,
     timezone: Timezone = None,
     fps: Annotated[float | None, typer.Option(metavar="N", help="The rate of streams without timestamps.")] = None,
+    restore: Annotated[bool, typer.Option("--restore", help="Bring back forgotten times and tracks.")] = False,
     device: Device = "auto",
     detector: Annotated[str | None, typer.Option(metavar="MODEL", help="A new library's detector.")] = None,
     embedder: Annotated[str | None, typer.Option(metavar="MODEL", help="A new library's CLIP or SigLIP.")] = None,
@@ -46,7 +52,9 @@ def index(
 ) -> None:
     """Add footage to the library. Only new or changed files are read."""
     opened = open_library(context, library, detector, embedder)
-    report = opened.index(paths, crops=crops, camera=camera, start=start, timezone=timezone, fps=fps, device=device)
+    report = opened.index(
+        paths, crops=crops, camera=camera, start=start, timezone=timezone, fps=fps, restore=restore, device=device
+    )
     if as_json:
         print_json(report.summary())
     else:

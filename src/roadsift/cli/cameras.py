@@ -1,14 +1,14 @@
 """`roadsift cameras`: list, rename and merge cameras, and set their clocks."""
 
-import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from roadsift.cli.options import AsJson, LibraryPath, Timezone, open_library, remember
+from roadsift.cli.options import AsJson, LibraryPath, Timezone, open_library, remember, wants_json
 from roadsift.cli.output import duration, print_json, print_table, say
 from roadsift.errors import UsageError
+from roadsift.footage.times import parse_span
 
 if TYPE_CHECKING:
     from roadsift.intake.cameras import CameraInfo
@@ -16,16 +16,11 @@ if TYPE_CHECKING:
 
 app = typer.Typer(rich_markup_mode=None)
 
-_AS_JSON = "roadsift.cameras.json"
-_SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1, "": 1}
-_AMOUNT = r"(\d+(?:\.\d+)?)\s*([dhms]|$)\s*"
-
 
 @app.callback(invoke_without_command=True)
 def cameras(context: typer.Context, library: LibraryPath = None, as_json: AsJson = False) -> None:
     """List the cameras, or rename, merge or set the clock of one."""
-    remember(context, library)
-    context.meta[_AS_JSON] = as_json
+    remember(context, library, as_json)
     if context.invoked_subcommand is None:
         _list(context, open_library(context, library), as_json)
 
@@ -68,7 +63,9 @@ def clock(
     if shift is None and start is None and timezone is None:
         raise UsageError("Give --shift, --start or --timezone.")
     opened = open_library(context, library)
-    opened.set_clock(name, shift=None if shift is None else _seconds(shift), start=start, timezone=timezone)
+    opened.set_clock(
+        name, shift=None if shift is None else parse_span(shift, "--shift"), start=start, timezone=timezone
+    )
     _list(context, opened, as_json)
 
 
@@ -87,17 +84,9 @@ def show(found: Sequence["CameraInfo"]) -> None:
 
 def _list(context: typer.Context, library: "Library", as_json: bool) -> None:
     found = library.cameras()
-    if as_json or context.meta[_AS_JSON]:
+    if wants_json(context, as_json):
         print_json([camera.summary() for camera in found])
     elif found:
         show(found)
     else:
         say("The library has no cameras yet. Run `roadsift index FOLDER` to add some.")
-
-
-def _seconds(span: str) -> float:
-    text = span.strip().lower()
-    if not re.fullmatch(rf"[+-]?(?:{_AMOUNT})+", text):
-        raise UsageError(f"--shift takes a span such as 90s, -5m or +1h30m, not '{span}'.")
-    total = sum(float(amount) * _SECONDS[unit] for amount, unit in re.findall(_AMOUNT, text))
-    return -total if text.startswith("-") else total

@@ -1,20 +1,36 @@
 """`roadsift export`: tracks and models as files."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from roadsift.cli.options import After, AsJson, Before, CameraFilter, LibraryPath, open_library, remember
-from roadsift.cli.output import counted, print_figures, print_json, print_table, printable
+from roadsift.cli.options import After, AsJson, Before, CameraFilter, LibraryPath, TrackId, open_library, remember
+from roadsift.cli.output import complain, counted, print_figures, print_json, print_table, printable
+
+if TYPE_CHECKING:
+    from roadsift.exports.evidence import Exported
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
 
 
 @app.callback()
 def export(context: typer.Context, library: LibraryPath = None) -> None:
-    """Write tracks, or a model, to files."""
+    """Write tracks, a clip or a model, to files."""
     remember(context, library)
+
+
+@app.command()
+def clip(
+    context: typer.Context,
+    track: TrackId,
+    out: Annotated[Path, typer.Option(metavar="PATH", help="A folder, or a name that ends in .mp4, .mkv or .zip.")],
+    margin: Annotated[float, typer.Option(metavar="SECONDS", help="How much to keep before and after.")] = 2.0,
+    library: LibraryPath = None,
+    as_json: AsJson = False,
+) -> None:
+    """A track's original stream, not re-encoded, with a still and a manifest of times and hashes."""
+    show_exported(open_library(context, library).export_clip(track, out, margin=margin), as_json)
 
 
 @app.command()
@@ -71,6 +87,16 @@ def onnx(
     from roadsift.training.applying.onnx import export_onnx
 
     print_figures(export_onnx(model, out), as_json)
+
+
+def show_exported(exported: "Exported", as_json: bool) -> None:
+    if as_json:
+        print_json(exported.summary())
+    else:
+        print_table(["Written"], [[file] for file in exported.files])
+    for message in exported.failures:
+        complain(message)
+    raise typer.Exit(1 if exported.failures else 0)
 
 
 def _report(tracks: int, out: Path, as_json: bool) -> None:

@@ -1,10 +1,14 @@
 """Options that several commands share."""
 
+import re
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from roadsift.cli.output import say
+from roadsift.errors import UsageError
 from roadsift.progress import Progress
 
 if TYPE_CHECKING:
@@ -24,11 +28,36 @@ After = Annotated[str | None, typer.Option(metavar="TIME", help="Only from this 
 Before = Annotated[str | None, typer.Option(metavar="TIME", help="Only before this time.")]
 Device = Annotated[str, typer.Option(metavar="auto|cpu|cuda", help="Where the models run.")]
 Timezone = Annotated[str | None, typer.Option(metavar="ZONE", help="The cameras' zone, as in Europe/London.")]
+TrackId = Annotated[str, typer.Argument(metavar="TRACK", help="The id of a track.")]
+TrackIds = Annotated[list[str], typer.Argument(metavar="TRACK...", help="The ids of tracks.")]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
+
+_AS_JSON = "roadsift.json"
 
 
-def remember(context: typer.Context, library: Path | None) -> None:
-    """Let --library stand before a command as well as after it."""
-    context.obj = library or context.obj
+def remember(context: typer.Context, library: Path | None, as_json: bool = False) -> None:
+    """Let --library and --json stand before a command as well as after it."""
+    context.obj, context.meta[_AS_JSON] = library or context.obj, as_json
+
+
+def wants_json(context: typer.Context, as_json: bool) -> bool:
+    return as_json or context.meta[_AS_JSON]
+
+
+def confirm(warning: str, yes: bool) -> None:
+    """Go on only if the user agrees to what cannot be undone."""
+    say(warning, "yellow")
+    if not yes and not sys.stdin.isatty():
+        raise UsageError("Nothing was removed. There is no terminal to ask in, so give --yes.")
+    if not yes:
+        typer.confirm("Go on?", abort=True, err=True)
+
+
+def numbers(text: str | None, expected: str) -> list[float] | None:
+    try:
+        return None if text is None else [float(part) for part in re.findall(r"[^\s,;()\[\]]+", text)]
+    except ValueError:
+        raise UsageError(f"{expected}, not '{text}'.") from None
 
 
 def watching() -> Progress:

@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from roadsift.cli.options import After, AsJson, Before, CameraFilter, LibraryPath, open_library
+from roadsift.cli.options import After, AsJson, Before, CameraFilter, LibraryPath, numbers, open_library
 from roadsift.cli.output import print_json, print_table, say
-from roadsift.errors import UsageError
 
 if TYPE_CHECKING:
     from roadsift.search.filters import Filters
@@ -49,10 +48,10 @@ def search(
     # Without quotes, the shell hands over one sentence word by word.
     if sentences and all(len(sentence.split()) == 1 for sentence in sentences):
         sentences = [" ".join(sentences)]
-    corners = _numbers(box, "--box takes four numbers, LEFT,TOP,RIGHT,BOTTOM")
+    corners = numbers(box, "--box takes four numbers, LEFT,TOP,RIGHT,BOTTOM")
     filters: Filters = {"camera": camera, "after": after, "before": before, "label": label}
     filters |= {"colour": _split(colour), "type": _split(kind), "motion": _split(motion)}
-    filters |= {"region": _numbers(region, "--region takes numbers, LEFT,TOP,RIGHT,BOTTOM or X,Y for each corner")}
+    filters |= {"region": numbers(region, "--region takes numbers, LEFT,TOP,RIGHT,BOTTOM or X,Y for each corner")}
     opened = open_library(context, library)
     hits = opened.search(
         sentences or None,
@@ -105,13 +104,6 @@ def _show(hits: Sequence["Hit"]) -> None:
 def _split(values: _Many) -> list[str]:
     """An option can be repeated, or hold several values between commas."""
     return [part for value in values or [] for part in re.split("[,;]", value.strip(",; "))]
-
-
-def _numbers(text: str | None, expected: str) -> list[float] | None:
-    try:
-        return None if text is None else [float(part) for part in re.findall(r"[^\s,;()\[\]]+", text)]
-    except ValueError:
-        raise UsageError(f"{expected}, not '{text}'.") from None
 
 
 def _short(path: Path) -> Path:

@@ -27,7 +27,8 @@ def write_mot(videos: Sequence[tuple[str, Path]], tracks: Iterable[Track], out: 
     """Write CAMERA/STEM.txt for each (camera, video), with a row per track and frame, frames from 1."""
     by_video = defaultdict(list)
     for track in tracks:
-        by_video[track.source].append(track)
+        for piece in track.pieces or (track,):
+            by_video[piece.source].append(piece)
     written: dict[str, Path] = {}
     for camera, video in videos:
         target = plain = out / _NOT_IN_NAMES.sub("_", camera) / f"{video.stem}.txt"

@@ -11,6 +11,8 @@ from roadsift.errors import UsageError
 _EXAMPLE = "2024-05-01 14:00"
 # 14.30 or 14-30-00 after a date, which the parsers would take for a fraction or an offset.
 _LOOSE_TIME = re.compile(r"(?<=\d)(?:,? |[T_])(\d\d?)([-.])(\d\d)(?:\2(\d\d))?(?![\d:])")
+_SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
+_AMOUNT = r"(\d+(?:\.\d+)?)\s*(d(?:ays?)?|h(?:ours?|rs?)?|m(?:in(?:ute)?s?)?|s(?:ec(?:ond)?s?)?|$)\s*"
 
 
 def zone_named(name: str | None) -> ZoneInfo:
@@ -44,6 +46,15 @@ def parse_time(text: str | datetime, zone: ZoneInfo) -> datetime:
         )
     spellings = " or ".join(instant.astimezone(zone).isoformat() for instant in (first, second))
     raise UsageError(f"'{text}' happened twice in {zone.key}: the clocks went back. Write {spellings}.")
+
+
+def parse_span(span: str, what: str, bare: str = "s") -> float:
+    """In seconds. `bare` is the unit of a number that has none, and `what` names the span for a message."""
+    text = span.strip().lower()
+    if not re.fullmatch(rf"[+-]?(?:{_AMOUNT})+", text):
+        raise UsageError(f"{what} is a span such as 90s, 15m or 1h30m, not '{span}'.")
+    total = sum(float(amount) * _SECONDS[unit[:1] or bare] for amount, unit in re.findall(_AMOUNT, text))
+    return -total if text.startswith("-") else total
 
 
 def has_offset(text: str | datetime) -> bool:

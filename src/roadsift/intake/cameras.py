@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from typing import Any
@@ -29,6 +30,8 @@ class CameraInfo:
     guessed_starts: int
     """How many of its files have a start that is a guess."""
     background: bytes | None
+    sizes: list[tuple[int, int]]
+    """The width and height of its videos, the commonest first."""
 
     @property
     def footage_seconds(self) -> float:
@@ -62,7 +65,9 @@ def describe_cameras(store: Store, timeline: Timeline) -> list[CameraInfo]:
         main = max((cameras[source.camera] for source in sources), key=lambda camera: camera.background_seconds)
         counts, guesses = (len(sources), tracks[name]), sum(source.guess for source in sources)
         zone = max(sources, key=lambda source: source.start).zone
-        described.append(CameraInfo(name, *counts, _merged(stretches), zone, main.correction, guesses, main.background))
+        sizes = Counter((source.width, source.height) for source in sources if source.kind == "video")
+        pictures = main.background, [size for size, _ in sizes.most_common()]
+        described.append(CameraInfo(name, *counts, joined_up(stretches), zone, main.correction, guesses, *pictures))
     return described
 
 
@@ -91,10 +96,12 @@ def set_clock(store: Store, name: str, shift: float | None, start: str | datetim
         store.put_cameras([replace(camera, correction=shift) for camera in cameras.values()])
 
 
-def _merged(stretches: list[tuple[datetime, ...]]) -> list[tuple[datetime, datetime]]:
+def joined_up(
+    stretches: Iterable[tuple[datetime, ...]], slack: timedelta = timedelta(seconds=0.1)
+) -> list[tuple[datetime, datetime]]:
     merged: list[tuple[datetime, datetime]] = []
     for start, end in sorted(stretches):
-        if merged and start <= merged[-1][1] + timedelta(seconds=0.1):
+        if merged and start <= merged[-1][1] + slack:
             merged[-1] = merged[-1][0], max(end, merged[-1][1])
         else:
             merged.append((start, end))

@@ -16,7 +16,7 @@ _A_COMMIT = 256
 
 
 def unlabelled(timeline: Timeline, model: ModelRef) -> np.ndarray:
-    return np.flatnonzero(timeline.present & ~timeline.labelled_by(model))
+    return np.flatnonzero(timeline.stored & ~timeline.labelled_by(model))
 
 
 def store_labels(

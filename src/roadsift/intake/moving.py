@@ -46,7 +46,7 @@ def store_motion(store: Store, timeline: Timeline) -> None:
 
 def _views_of_the_road(timeline: Timeline) -> dict[tuple[str, int, int], np.ndarray]:
     """The tracks of videos, by the key of the camera and the size of the picture."""
-    (kinds, files), slots = timeline.source_column("kind"), np.flatnonzero(timeline.present)
+    (kinds, files), slots = timeline.source_column("kind"), np.flatnonzero(timeline.stored)
     slots = slots[np.argsort(files[slots], kind="stable")]
     bounds = files[slots].searchsorted(np.arange(len(kinds) + 1))
     views = zip(*(timeline.source_column(name)[0].to_pylist() for name in ("camera", "width", "height")), strict=True)

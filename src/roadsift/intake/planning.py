@@ -11,6 +11,7 @@ from roadsift.footage.files import MediaFile
 from roadsift.footage.pictures import picture_time
 from roadsift.footage.video import Video
 from roadsift.indexing.spans import LOWEST_FPS
+from roadsift.intake.gaps import Gaps
 from roadsift.intake.naming import Namer
 from roadsift.intake.placing import with_clocks
 from roadsift.intake.recognising import recognise, state_of
@@ -27,7 +28,7 @@ class Planner:
     def __init__(self, store: Store, request: Request, report: IndexReport, progress: Progress) -> None:
         self._store, self._request, self._report, self._progress = store, request, report, progress
         self._cameras = store.cameras()
-        self.known, self.succession = store.sources(), Succession(progress)
+        self.known, self.succession, self.gaps = store.sources(), Succession(progress), Gaps(store.edits)
 
     def plan(self, files: Sequence[MediaFile]) -> list[Source]:
         """A new file's source may have no fingerprint yet: that is taken just before the file is read anyway."""
@@ -35,12 +36,16 @@ class Planner:
         old, new = recognise(files, self.known, self._report.failures, self._progress)
         recognised = len(files) - len(new) - (len(self._report.failures) - failed)
         sources = self._clocked(self._named([self._reconsidered(source) for source in old], self._probed(new)))
+        restore = self._request.restore
+        sources = self.gaps.reopened(sources) if restore else self.gaps.admitted(sources, self._progress)
         self.known |= {source.fingerprint: source for source in sources if source.fingerprint in stored}
         waiting = [source for source in sources if not source.complete]
         waiting = self.succession.decide(waiting, self.known.values(), self._cameras)
 
         self._store.put_cameras([camera for key, camera in self._cameras.items() if key not in stored_cameras])
         self._store.put_sources([one for key, one in self.known.items() if one != stored[key]])
+        if restore:
+            self.gaps.lift(sources)
         self._report.cameras = sorted({self._cameras[source.camera].name for source in sources})
         self._report.skipped += recognised - sum(source.fingerprint in stored for source in waiting)
         return waiting
@@ -54,7 +59,7 @@ class Planner:
             again = replace(source, assumed_fps=self._request.fps, duration=source.duration * scale)
         else:
             again = source
-        return source if again == source else replace(again, segments=0, frames=0, covered=(), complete=False)
+        return source if again == source else again.unread()
 
     def _probed(self, files: Mapping[MediaFile, str]) -> list[Source]:
         sources, slow = [], []

@@ -14,6 +14,8 @@ class Request:
     start: str | datetime | None = None
     timezone: str | None = None
     fps: float | None = None
+    restore: bool = False
+    """Whether to read again what was forgotten of these files."""
 
 
 @dataclass

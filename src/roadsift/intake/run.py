@@ -19,13 +19,13 @@ from roadsift.indexing import segments
 from roadsift.indexing.describing import describe, encode
 from roadsift.indexing.stills import crop_subjects, photo_subjects
 from roadsift.inference.engine import Engine
+from roadsift.intake.gaps import without
 from roadsift.intake.labelling import store_labels, unlabelled
 from roadsift.intake.moving import store_motion
 from roadsift.intake.placing import note_overlaps
 from roadsift.intake.planning import Planner
 from roadsift.intake.recognising import found_at
 from roadsift.intake.report import IndexReport, Request
-from roadsift.intake.succession import Succession
 from roadsift.progress import Advance, Progress
 from roadsift.store.reader import Reader
 from roadsift.store.records import Source
@@ -61,24 +61,16 @@ def take_in(
     if waiting:
         engine.load(detector=any(source.kind != "crop" for source in waiting))
     loading = time.perf_counter() - began
-    _Run(store, planner.known, planner.succession, engine, report, progress).read(waiting, settle)
+    _Run(store, planner, engine, report, progress).read(waiting, settle)
     settle()
     note_overlaps(waiting, planner.known.values(), progress)
     return loading
 
 
 class _Run:
-    def __init__(
-        self,
-        store: Store,
-        known: dict[str, Source],
-        succession: Succession,
-        engine: Engine,
-        report: IndexReport,
-        progress: Progress,
-    ) -> None:
-        self._store, self._known, self._succession, self._engine = store, known, succession, engine
-        self._cameras = store.cameras()
+    def __init__(self, store: Store, planner: Planner, engine: Engine, report: IndexReport, progress: Progress) -> None:
+        self._store, self._engine, self._cameras = store, engine, store.cameras()
+        self._known, self._succession, self._gaps = planner.known, planner.succession, planner.gaps
         self._report, self._progress = report, progress
         self._copied: set[str] = set()
 
@@ -118,14 +110,16 @@ class _Run:
             since = min(seam, source.covered[-1][1] - 2 / video.fps) if source.covered else seam
             earlier = self._store.observations_after(source.fingerprint, since) if source.segments else []
             tracks = stitch(earlier, segment.observations, seam, segments.OVERLAP)
+            tracks = [track for track in tracks if not self._gaps.hide(source, track.path)]
             self._store.put_tracks(tracks)
             seconds = sum(end - start for start, end in segment.covered)
-            self._keep_background(source.camera, segment.background, seconds)
+            if not self._gaps.touch(source):
+                self._keep_background(source.camera, segment.background, seconds)
             source = replace(
                 source,
                 segments=segment.number + 1,
                 frames=segment.frames,
-                covered=(*source.covered, *segment.covered),
+                covered=(*source.covered, *without(segment.covered, self._gaps.times(source))),
                 complete=segment.is_last,
                 damage=video.damage or source.damage,
             )

@@ -74,7 +74,7 @@ def _switch(store: Store, timeline: Timeline, models: Models, device: str, progr
         if models != store.models:
             store.switch(models)
         return 0
-    runner, count = load_runner("identity", models.identity, device, progress), int(timeline.present.sum())
+    runner, count = load_runner("identity", models.identity, device, progress), int(timeline.stored.sum())
     with progress.task("Re-embedding tracks", count, "pictures") as advance:
         store.switch(models, _reembedded(store.observations(), runner, advance))
     return count

@@ -57,9 +57,7 @@ def select(timeline: Timeline, filters: Filters) -> np.ndarray:
     chosen, cameras = timeline.present.copy(), cameras_named(timeline, filters.get("camera"))
     if cameras:
         chosen &= np.isin(timeline.cameras, cameras)[timeline.camera_numbers]
-    after, before = (_instant(moment, timeline, cameras) for moment in (filters.get("after"), filters.get("before")))
-    if after and before and after >= before:
-        raise UsageError(f"Nothing can be after {filters['after']} and before {filters['before']}.")
+    after, before = times_of(timeline, filters)
     if after:
         chosen &= timeline.ends >= after.timestamp()
     if before:
@@ -79,6 +77,14 @@ def select(timeline: Timeline, filters: Filters) -> np.ndarray:
             raise UsageError("A region is part of a camera's picture, so name the camera too.")
         chosen &= _in_region(timeline, corners, chosen)
     return chosen
+
+
+def times_of(timeline: Timeline, filters: Filters) -> tuple[datetime | None, datetime | None]:
+    cameras = cameras_named(timeline, filters.get("camera"))
+    after, before = (_instant(moment, timeline, cameras) for moment in (filters.get("after"), filters.get("before")))
+    if after and before and after >= before:
+        raise UsageError(f"Nothing can be after {filters['after']} and before {filters['before']}.")
+    return after, before
 
 
 def cameras_named(timeline: Timeline, names: Names) -> list[str]:
@@ -168,9 +174,9 @@ def _corners(region: ArrayLike) -> np.ndarray:
 
 
 def _in_region(timeline: Timeline, corners: np.ndarray, chosen: np.ndarray) -> np.ndarray:
-    centres = timeline.centres()
-    found, wanted = np.zeros(centres.size, bool), np.pad(chosen, (0, centres.size - len(chosen)))
+    centres, leaders = timeline.centres(), timeline.corrections.leaders
+    found, wanted = np.zeros(centres.size, bool), np.pad(chosen[leaders], (0, centres.size - len(chosen)))
     for owners, points in centres.runs:
         if (kept := wanted[owners]).any():
-            found[passing(owners[kept], points.compress(kept, axis=1), corners)] = True
+            found[leaders[passing(owners[kept], points.compress(kept, axis=1), corners)]] = True
     return found[: len(chosen)]

@@ -11,9 +11,9 @@ import pyarrow.compute as pc
 from roadsift.files import replacing
 from roadsift.matching.whitening import SAMPLE, Whitening, camera_means, camera_sums, joined
 from roadsift.store import rows
+from roadsift.store.records import WHITENING
 from roadsift.store.timeline import Timeline
 
-_FILE = "whitening.npz"
 _DRIFT = 0.25
 """In a large library, the share by which its tracks, or a camera's, may change before they are gone through again."""
 
@@ -46,7 +46,7 @@ def identity_space(timeline: Timeline, held: IdentitySpace | None = None) -> Ide
     cameras = timeline.camera_numbers[timeline.present]
     counts = np.bincount(cameras, minlength=len(timeline.cameras))
     few = np.sort(timeline.stamps[timeline.present] + cameras) if len(cameras) <= SAMPLE else None
-    made_from = rows.stamp(timeline.models.identity.revision, few)
+    made_from = rows.stamp(timeline.models.identity.revision, timeline.versions["forgettings"], few)
 
     def stale_cameras(space: IdentitySpace | None) -> np.ndarray | None:
         """None if all of it is stale."""
@@ -61,7 +61,7 @@ def identity_space(timeline: Timeline, held: IdentitySpace | None = None) -> Ide
             return space
     space = _fit(timeline, made_from) if space is None or stale is None else _with_cameras(space, timeline, stale)
     # A library on a read-only disk can still be searched.
-    with suppress(OSError), replacing(timeline.folder / _FILE) as path:
+    with suppress(OSError), replacing(timeline.folder / WHITENING) as path:
         arrays = {name: getattr(space, name) for name in ("made_from", "size", "cameras", "sums", "counts")}
         np.savez(path, **arrays, **vars(space.whitening))
     return space
@@ -72,7 +72,7 @@ def _drifted(then: np.ndarray | int, now: np.ndarray | int) -> np.ndarray:
 
 
 def _saved(timeline: Timeline) -> IdentitySpace | None:
-    with suppress(OSError, ValueError, KeyError, EOFError, BadZipFile), np.load(timeline.folder / _FILE) as saved:
+    with suppress(OSError, ValueError, KeyError, EOFError, BadZipFile), np.load(timeline.folder / WHITENING) as saved:
         whitening = Whitening(saved["means"], saved["directions"], saved["damping"])
         numbers = int(saved["made_from"]), int(saved["size"])
         return IdentitySpace(whitening, *numbers, saved["cameras"], saved["sums"], saved["counts"])

@@ -1,9 +1,13 @@
 """What the library knows about files and cameras."""
 
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
+
+# Derived from the tracks and the footage, and kept in the library's folder.
+WHITENING, CLIPS = "whitening.npz", "clips"
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,19 @@ class Source:
     @property
     def path(self) -> Path:
         return self.files[0].path
+
+    def unread(self) -> Self:
+        """The same source, to be indexed again from its start."""
+        return replace(self, segments=0, frames=0, covered=(), complete=False)
+
+    def likely_files(self) -> list[FileState]:
+        """Those of its files that are there at their old size, as they are now."""
+        found = []
+        for file in self.files:
+            with suppress(OSError):
+                if (status := file.path.stat()).st_size == file.size:
+                    found.append(replace(file, mtime_ns=status.st_mtime_ns))
+        return found
 
 
 @dataclass(frozen=True)

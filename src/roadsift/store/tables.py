@@ -4,7 +4,8 @@ import os
 import shutil
 import threading
 import uuid
-from collections.abc import Collection, Iterable, Iterator, Sequence
+import warnings
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import timedelta
@@ -23,6 +24,7 @@ import lancedb
 from roadsift.errors import RoadsiftError, UsageError
 from roadsift.models.choice import ROLES, ModelRef, Models
 from roadsift.store import rows
+from roadsift.store.edits import EditsFile
 from roadsift.store.manifest import kept_model, read_models, write_models, written_at
 from roadsift.store.records import Camera, Source
 from roadsift.store.snapshot import Snapshot
@@ -38,7 +40,7 @@ _REMOVED = ".removed-"
 
 class Store:
     def __init__(self, folder: Path, models: Models) -> None:
-        self.folder, self.models = folder, models
+        self.folder, self.models, self.edits = folder, models, EditsFile(folder)
         self._tables: dict[str, lancedb.table.Table] = {}
         self._switching = threading.Lock()
         self.era = 0
@@ -152,11 +154,23 @@ class Store:
         for name in ("motions", *(folder.stem for folder in self.folder.glob("labels-*.lance")), "tracks"):
             self._delete(name, "source", sources)
 
+    def rewrite(self, name: str, kept: Callable[[pa.RecordBatch], pa.Array]) -> None:
+        """Leave on disk only some rows of a table. Deleting and compacting would only mark the others."""
+        if (table := self._table(name)) is None:
+            shutil.rmtree(self.folder / f"{self._stored_as(name)}.lance", ignore_errors=True)
+            return
+        batches = (batch.filter(kept(batch)) for batch in self._batches(name, None, size=_WHOLE_ROWS))
+        table.add(pa.RecordBatchReader.from_batches(table.schema, batches), mode="overwrite")
+        # LanceDB warns that readers of an older version will fail. Ours then read again.
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
+            table.optimize(cleanup_older_than=timedelta(0), delete_unverified=True)
+
     def versions(self) -> dict[str, int]:
         """Of each table that readers use."""
         names = ["sources", "cameras", tracks_table(self.models), "motions", *map(labels_table, self.models.labellers)]
         found = {name: table.version for name in names if (table := self._table(name)) is not None}
-        return found | {"era": self.era}
+        edits = self.edits.read()
+        return found | {"era": self.era, "corrections": edits.corrections_stamp, "forgettings": edits.forgettings}
 
     def read(self, name: str, columns: list[str] | None, where: str = "") -> Iterator[rows.Row]:
         for batch in self._batches(name, columns, where):

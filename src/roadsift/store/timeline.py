@@ -14,7 +14,9 @@ from roadsift.errors import UsageError
 from roadsift.models.choice import ModelRef
 from roadsift.store import rows
 from roadsift.store.compact import Centres, Vectors
+from roadsift.store.corrections import Corrections
 from roadsift.store.mirror import Mirror, positions
+from roadsift.store.records import Source
 from roadsift.store.tables import Store, labels_table, tracks_table
 from roadsift.tracks.motion import COLUMNS, LINKS, Motion
 from roadsift.tracks.track import Track, View
@@ -39,7 +41,8 @@ class Motions:
 class Timeline:
     """A reader's view of the library at one moment, which threads can share.
 
-    Its arrays have a place, or slot, for each track. Slots that are not `present` hold no track.
+    Its arrays have a place, or slot, for each track. Slots that are not `stored` hold no track, and those that are
+    not `present` either were struck out or merged into another.
     """
 
     def __init__(self, store: Store, earlier: Self | None = None) -> None:
@@ -54,18 +57,22 @@ class Timeline:
         self.cameras: list[str] = sorted({cameras[key]["name"] for key in np.unique(keys)})
         numbers = {name: number for number, name in enumerate(self.cameras)}
         self._source_cameras = np.array([numbers.get(camera["name"], 0) for camera in cameras], int)[keys]
-        self._corrections = np.array([camera["correction"] for camera in cameras])[keys]
+        self._shifts = np.array([camera["correction"] for camera in cameras])[keys]
 
         self._tracks = self._mirror(tracks_table(self.models), _OF_TRACKS)
         self.size, self.ids = self._tracks.size, self._tracks.columns["id"]
         self.stamps = self._tracks.columns["stamp"].to_numpy()
         self._source_numbers = positions(self._tracks.columns["source"], self._sources["fingerprint"].combine_chunks())
-        self.present = self._tracks.filled & (self._source_numbers >= 0)
+        self.stored = self._tracks.filled & (self._source_numbers >= 0)
+        self.corrections = Corrections(store.edits.read(), self.size, self.stored_slots)
+        self.present = self.stored.copy()
+        self.present[self.corrections.hidden] = False
         self.camera_numbers = self._of_sources(self._source_cameras)
         """Positions in `cameras`."""
-        began = self._of_sources(self._sources["start"].to_numpy() + self._corrections)
+        began = self._of_sources(self._sources["start"].to_numpy() + self._shifts)
         self.starts, self.ends = (began + self._tracks.columns[name].to_numpy() for name in ("start", "end"))
         """Seconds since 1970."""
+        self.corrections.widen(self.starts, self.ends)
 
     @cached_property
     def zones(self) -> dict[str, set[str]]:
@@ -83,9 +90,17 @@ class Timeline:
         raise UsageError(f"No camera is called '{name}'. The cameras are: {', '.join(self.cameras) or 'none'}.")
 
     def slots(self, ids: Sequence[str]) -> np.ndarray:
-        """The slot of each id, or -1."""
+        """The slot of each id, or -1. A merged track answers to the id of each of its parts."""
+        slots = self.shown_slots(ids)
+        return np.where(np.append(self.present, False)[slots], slots, -1)
+
+    def shown_slots(self, ids: Sequence[str]) -> np.ndarray:
+        """The same, for struck tracks too."""
+        return np.append(self.corrections.leaders, -1)[self.stored_slots(ids)]
+
+    def stored_slots(self, ids: Sequence[str]) -> np.ndarray:
         wanted = pa.array([one if one.isascii() else "" for one in ids], pa.string())
-        found = np.flatnonzero(self.present & pc.is_in(self.ids, wanted).to_numpy(zero_copy_only=False))
+        found = np.flatnonzero(self.stored & pc.is_in(self.ids, wanted).to_numpy(zero_copy_only=False))
         return np.append(found, -1)[positions(wanted, self.ids.take(found))]
 
     def in_time(self, chosen: np.ndarray, limit: int | None = None) -> np.ndarray:
@@ -98,7 +113,8 @@ class Timeline:
 
     def probabilities(self, name: str) -> np.ndarray:
         """Of "colours" or of "types"."""
-        return rows.matrix(self._tracks.columns[name])
+        found = rows.matrix(self._tracks.columns[name])
+        return self.corrections.retyped(found) if name == "types" else found
 
     def vectors(self, name: str) -> Vectors:
         """The "look" or the "texture" of all tracks. It may have more slots than `size`."""
@@ -153,24 +169,29 @@ class Timeline:
             found |= (at >= 0) & np.isin(at, pc.list_parent_indices(labels).filter(named).to_numpy())
         return found
 
+    def sources(self, slots: np.ndarray) -> list[Source]:
+        numbers, places = np.unique(self._source_numbers[slots], return_inverse=True)
+        found = [rows.source_of(row) for row in self._sources.take(numbers).to_pylist()]
+        return [found[place] for place in places]
+
     def tracks(self, slots: np.ndarray) -> list[Track]:
+        return self.corrections.applied(slots, self._source_numbers, self.as_indexed)
+
+    def as_indexed(self, slots: np.ndarray) -> list[Track]:
         found = {
             slot: row
             for some, batch in self.fetch(slots, ["id", "start", "end", "colour", "type", "path"])
             for slot, row in zip(some.tolist(), batch.to_pylist(), strict=True)
         }
-        numbers = np.unique(self._source_numbers[slots])
-        sources = dict(zip(numbers, map(rows.source_of, self._sources.take(numbers).to_pylist()), strict=True))
         labels = [column.take(pa.array(at[slots], mask=at[slots] < 0)).to_pylist() for column, at in self._labels]
         motions, tracks = self.motions, []
         ahead, behind = (
             self.ids.take(pa.array(motions.links[link, slots], mask=motions.strengths[link, slots] == 0)).to_pylist()
             for link in map(LINKS.index, ("ahead", "behind"))
         )
-        for place, slot in enumerate(slots.tolist()):
+        for place, (slot, source) in enumerate(zip(slots.tolist(), self.sources(slots), strict=True)):
             row, number = found[slot], self._source_numbers[slot]
-            source = sources[number]
-            began = source.start + timedelta(seconds=self._corrections[number])
+            began = source.start + timedelta(seconds=self._shifts[number])
             track = Track(
                 id=row["id"],
                 source=source.path,
@@ -192,7 +213,7 @@ class Timeline:
         return tracks
 
     def views(self, ids: Sequence[str]) -> dict[str, tuple[View, ...]]:
-        slots = np.unique(self.slots(ids))
+        slots = np.unique(self.stored_slots(ids))
         batches = self.fetch(slots[slots >= 0], ["id", "views"])
         return {row["id"]: rows.views_of(row) for _, batch in batches for row in batch.to_pylist()}
 

@@ -96,7 +96,7 @@ def count_tracks(
     """
     if not gates:
         raise UsageError("Give a line or a movement to count.")
-    given = _tidied(classes or {})
+    given = tidy_classes(classes or {})
     named = {name: name for name in TYPES} | given
     covered = [(max(start, after or start), min(end, before or end)) for start, end in covered]
     covered = [(start, end) for start, end in covered if start < end]
@@ -143,7 +143,7 @@ def count_tracks(
     ]
 
 
-def _tidied(classes: Mapping[str, str | None]) -> dict[str, str]:
+def tidy_classes(classes: Mapping[str, str | None]) -> dict[str, str]:
     """With an empty class for a type that is left out."""
     given = {name.strip().lower(): (kind or "").strip() for name, kind in classes.items()}
     if unknown := sorted(given.keys() - set(TYPES)):

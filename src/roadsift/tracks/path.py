@@ -33,10 +33,13 @@ class KeyFrames:
     def at_times(self, times: np.ndarray) -> np.ndarray:
         return _interpolated(times, self.times, self.boxes)
 
+    def at_frames(self, frames: np.ndarray) -> np.ndarray:
+        return _interpolated(frames, self.frames, self.boxes)
+
     def every_frame(self) -> tuple[np.ndarray, np.ndarray]:
         """The number and the box of each frame from the first to the last."""
         frames = np.arange(self.frames[0], self.frames[-1] + 1)
-        return frames, _interpolated(frames, self.frames, self.boxes)
+        return frames, self.at_frames(frames)
 
     def simplified(self) -> Self:
         """Drop the rows that interpolation gives back (Douglas-Peucker), so that a parked car stays small."""

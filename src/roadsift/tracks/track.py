@@ -77,6 +77,12 @@ class Track:
     behind: str | None = field(default=None, compare=False)
     labels: tuple[str, ...] = field(default=(), compare=False)
     """From the attribute and class models that the library uses."""
+    retyped: bool = field(default=False, repr=False)
+    struck: bool = field(default=False, repr=False)
+    merged: tuple[str, ...] = field(default=(), repr=False)
+    """The ids of the tracks that the user merged into it."""
+    pieces: tuple["Track", ...] = field(default=(), repr=False, compare=False)
+    """If those are from several files, its part in each. Its own path then runs on past the end of the first."""
 
     def local(self, moment: datetime) -> datetime:
         """A moment on the clock of the camera's zone."""

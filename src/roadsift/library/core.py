@@ -1,25 +1,35 @@
-"""`Library`, the Python API. It only joins the parts."""
+"""The library itself: indexing, searching and cameras. The other parts hang from it."""
 
 import os
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
+from datetime import timedelta
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
+from numpy.typing import ArrayLike
 from platformdirs import user_data_path
 
 from roadsift.errors import UsageError
-from roadsift.exports import sheet, tables
-from roadsift.footage.files import find_media, kind_of
+from roadsift.footage.files import find_media
 from roadsift.inference.engine import Engine
 from roadsift.inference.runner import choose_device
 from roadsift.intake import cameras
+from roadsift.intake.forgetting import Forgotten
 from roadsift.intake.report import IndexReport, Request
+from roadsift.library.cases import Cases
+from roadsift.library.corrections import Corrections, Links
+from roadsift.library.counting import Counter, Counts, Layouts
+from roadsift.library.footage import Footage
+from roadsift.library.forgetting import Forgetter
+from roadsift.library.journeys import Follower, JourneyList
+from roadsift.library.parts import PathLike, Paths, TrackLike, Tracks, id_of, ids_of, paths_of
+from roadsift.library.tracks import Catalogue
 from roadsift.models.choice import DEFAULT_MODELS, choose_models
 from roadsift.progress import Progress
-from roadsift.search.filters import Filters, Moment, Names, cameras_named, known_labels, select
+from roadsift.search.filters import Filters, Moment, Names, known_labels
 from roadsift.search.looks import RIVALS
 from roadsift.search.photos import Photo
 from roadsift.search.queries import Query, Searcher
@@ -28,17 +38,14 @@ from roadsift.search.space import IdentitySpace
 from roadsift.store.manifest import FORMAT, read_models
 from roadsift.store.reader import Reader
 from roadsift.store.tables import Store
-from roadsift.store.timeline import Timeline
-from roadsift.tracks.track import Track, View
+from roadsift.surveys.journeys import LEAST_CONFIDENCE
+from roadsift.surveys.layouts import LineLike
 
 if TYPE_CHECKING:
     from roadsift.intake.using import UseReport
 
-PathLike = str | os.PathLike[str]
-TrackLike = str | Track | Hit
 
-
-class Library:
+class Library(Catalogue):
     """The tracks found in some footage, in a folder of their own. Threads can share one.
 
     Args:
@@ -57,20 +64,26 @@ class Library:
     ) -> None:
         where = path or os.environ.get("ROADSIFT_LIBRARY") or user_data_path("roadsift") / "library"
         self.path = Path(where).expanduser().absolute()
-        self._progress = progress or Progress()
-        self._store = Store(self.path, choose_models(read_models(self.path), detector=detector, embedder=embedder))
+        store = Store(self.path, choose_models(read_models(self.path), detector=detector, embedder=embedder))
+        parts = store, Reader(store), progress or Progress()
+        super().__init__(*parts)
+        self.cases, self.corrections, self.links = Cases(*parts), Corrections(*parts), Links(*parts)
+        self.footage, self.layouts = Footage(*parts), Layouts(*parts)
+        self._counter, self._forgetter = Counter(*parts), Forgetter(*parts)
+        self._searcher = Searcher(self._progress)
+        self._follower = Follower(self._searcher)
         self._engines = lru_cache(2)(lambda models, device: Engine(models, device, self._progress))
-        self._reader, self._searcher = Reader(self._store), Searcher(self._progress)
 
     def index(
         self,
-        paths: PathLike | Iterable[PathLike],
+        paths: Paths,
         *,
         crops: bool | None = None,
         camera: str | None = None,
         start: Moment = None,
         timezone: str | None = None,
         fps: float | None = None,
+        restore: bool = False,
         device: str = "auto",
     ) -> IndexReport:
         """Add the videos and pictures under `paths`, reading only those that are new or changed.
@@ -80,8 +93,8 @@ class Library:
         """
         from roadsift.intake.run import take_in  # decoding and following, which a search does not need
 
-        roots = [Path(paths)] if isinstance(paths, str | os.PathLike) else [Path(path) for path in paths]
-        request, engine = Request(crops, camera, start, timezone, fps), self._engine(choose_device(device))
+        roots = paths_of(paths)
+        request, engine = Request(crops, camera, start, timezone, fps, restore), self._engine(choose_device(device))
         files, problems = find_media(roots, skip=[self.path])
         if not files and not problems:
             raise UsageError(f"There is no video or picture in {', '.join(map(str, roots))}.")
@@ -90,7 +103,11 @@ class Library:
             engine.load()  # a model that does not work must not be recorded as the library's
         began = time.perf_counter()
         with self._store.writing():
-            loading = take_in(files, request, self._store, self._reader, engine, report, self._progress)
+            self._forgetter.finish()
+            try:
+                loading = take_in(files, request, self._store, self._reader, engine, report, self._progress)
+            finally:
+                self._reattach()
         self._identity_space()
         report.seconds = time.perf_counter() - began - loading
         if report.tracks:
@@ -104,8 +121,8 @@ class Library:
         photo: Photo | None = None,
         box: Sequence[float] | None = None,
         like: TrackLike | None = None,
-        right: TrackLike | Iterable[TrackLike] | None = None,
-        wrong: TrackLike | Iterable[TrackLike] | None = None,
+        right: Tracks = None,
+        wrong: Tracks = None,
         limit: int = 20,
         rerank: bool = False,
         **filters: Unpack[Filters],
@@ -120,17 +137,51 @@ class Library:
             filters: Narrow the tracks before they are ranked: camera, after, before, colour, type, motion, label
                 and region. docs/search.md explains them.
         """
-        sentences, example = [text] if isinstance(text, str) else text, None if like is None else _id_of(like)
-        query = Query(sentences, photo, box, example, _ids_of(right), _ids_of(wrong), limit, rerank, filters)
+        sentences, example = [text] if isinstance(text, str) else text, None if like is None else id_of(like)
+        query = Query(sentences, photo, box, example, ids_of(right), ids_of(wrong), limit, rerank, filters)
         return self._reader.read(lambda now: self._searcher.answer(query, now, self._engines(now.models, "cpu")))
 
-    def tracks(self, **filters: Unpack[Filters]) -> list[Track]:
-        """The tracks, in order of time."""
-        return self._reader.read(lambda now: now.tracks(now.in_time(select(now, filters))))
+    def journeys(self, confidence: float | None = None, **filters: Unpack[Filters]) -> JourneyList:
+        """The vehicles that more than one camera saw, with at least some confidence: 0.6 by default."""
+        least = LEAST_CONFIDENCE if confidence is None else confidence
+        return self._reader.read(lambda now: self._follower.journeys(now, self._store.edits.read(), least, filters))
 
-    def views(self, track: TrackLike) -> tuple[View, ...]:
-        """A track's stored pictures, best first."""
-        return self._reader.read(lambda now: now.views([_id_of(track)])).get(_id_of(track), ())
+    def count(
+        self,
+        lines: Iterable[LineLike] | None = None,
+        *,
+        movements: Iterable[Sequence[str | int]] | None = None,
+        masks: Iterable[ArrayLike] | None = None,
+        classes: Mapping[str, str | None] | None = None,
+        interval: str | float | timedelta = "15m",
+        camera: Names = None,
+        after: Moment = None,
+        before: Moment = None,
+    ) -> Counts:
+        """Count each camera's vehicles. `Layout` explains the first four, and what is None is as saved in `layouts`.
+
+        Args:
+            interval: Such as "15m", or seconds.
+        """
+        shapes = {"lines": lines, "movements": movements, "masks": masks}
+        given = {name: None if some is None else list(some) for name, some in shapes.items()} | {"classes": classes}
+        return self._counter.count(given, interval, {"camera": camera, "after": after, "before": before})
+
+    def forget(
+        self,
+        *,
+        camera: Names = None,
+        after: Moment = None,
+        before: Moment = None,
+        file: Paths | None = None,
+        track: Tracks = None,
+        dry_run: bool = False,
+    ) -> Forgotten:
+        """Remove from disk all that the library has of some tracks, or of what fits a camera, a time and a file.
+
+        It cannot be undone, and does not ask. Footage is not touched. docs/evidence.md says what `index` does later.
+        """
+        return self._forgetter.forget({"camera": camera, "after": after, "before": before}, file, track, dry_run)
 
     def cameras(self) -> list[cameras.CameraInfo]:
         return cameras.describe_cameras(self._store, self._timeline())
@@ -192,49 +243,10 @@ class Library:
             "unfinished": sorted(str(source.path) for source in sources if not source.complete),
         }
 
-    def export_csv(self, out: PathLike, **filters: Unpack[Filters]) -> int:
-        """Write a row per track, and return how many."""
-        if kind_of(Path(out).name) or Path(out).is_dir():
-            raise UsageError(f"{out} is a folder or is named like footage. Give a name that ends in .csv.")
-        tracks = self.tracks(**filters)
-        tables.write_csv(tracks, Path(out))
-        return len(tracks)
-
-    def export_mot(self, out: PathLike, *, camera: Names = None) -> dict[Path, Path]:
-        """Write CAMERA/STEM.txt under `out` for each video, and return the file of each."""
-        timeline, names = self._timeline(), {key: one.name for key, one in self._store.cameras().items()}
-        wanted = cameras_named(timeline, camera) or timeline.cameras
-        videos = [(names[s.camera], s.path) for s in self._store.sources().values() if s.kind == "video"]
-        videos = sorted(video for video in videos if video[0] in wanted)
-        written = tables.write_mot(videos, self.tracks(camera=camera), Path(out))
-        return {video: file for (_, video), file in zip(videos, written, strict=True)}
-
-    def export_dataset(self, out: PathLike, **filters: Unpack[Filters]) -> int:
-        """Write the tracks' views as training data, into a new folder. Returns the number of tracks."""
-        from roadsift.exports.dataset import write_dataset
-
-        return write_dataset(self.tracks(**filters), self._timeline(), Path(out))
-
-    def save_sheet(self, hits: Sequence[Hit], out: PathLike) -> None:
-        """Draw hits on a contact sheet, as PNG or JPEG."""
-        views = self._reader.read(lambda now: now.views([hit.track.id for hit in hits[: sheet.MOST_HITS]]))
-        sheet.write_sheet(hits, views, Path(out))
-
     def _engine(self, device: str) -> Engine:
         self._store.follow_manifest()
         return self._engines(self._store.models, device)
 
-    def _timeline(self) -> Timeline:
-        return self._reader.timeline()
-
     def _identity_space(self) -> IdentitySpace | None:
         """None for a library without tracks."""
         return self._reader.read(lambda now: self._searcher.space(now) if now.present.any() else None)
-
-
-def _id_of(track: TrackLike) -> str:
-    return track.strip().lower() if isinstance(track, str) else (track.track if isinstance(track, Hit) else track).id
-
-
-def _ids_of(tracks: TrackLike | Iterable[TrackLike] | None) -> list[str]:
-    return [_id_of(track) for track in ([tracks] if isinstance(tracks, TrackLike) else tracks or ())]

@@ -1,0 +1,123 @@
+"""`roadsift tracks` and `roadsift links`: correct what the models found."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from roadsift.cli.options import (
+    AsJson,
+    CameraFilter,
+    LibraryPath,
+    TrackId,
+    TrackIds,
+    open_library,
+    remember,
+    wants_json,
+)
+from roadsift.cli.output import print_json, print_table, say
+
+if TYPE_CHECKING:
+    from roadsift.library import Library
+    from roadsift.tracks.track import Track
+
+tracks, links = typer.Typer(rich_markup_mode=None), typer.Typer(rich_markup_mode=None)
+
+
+@tracks.callback(invoke_without_command=True)
+def corrected(
+    context: typer.Context, camera: CameraFilter = None, library: LibraryPath = None, as_json: AsJson = False
+) -> None:
+    """List the corrected tracks, or retype, merge or strike out some."""
+    remember(context, library, as_json)
+    if context.invoked_subcommand is None:
+        _show(context, open_library(context, library).corrections.all(camera), as_json)
+
+
+@tracks.command()
+def retype(
+    context: typer.Context,
+    track: TrackId,
+    kind: Annotated[str, typer.Argument(metavar="TYPE", help="Such as van.")],
+    library: LibraryPath = None,
+    as_json: AsJson = False,
+) -> None:
+    """Give a track its true type."""
+    _show(context, [open_library(context, library).corrections.retype(track, kind)], as_json)
+
+
+@tracks.command()
+def merge(context: typer.Context, ids: TrackIds, library: LibraryPath = None, as_json: AsJson = False) -> None:
+    """Make one track of the parts of a pass. It keeps the id and type of the first."""
+    _show(context, [open_library(context, library).corrections.merge(ids)], as_json)
+
+
+@tracks.command()
+def strike(context: typer.Context, ids: TrackIds, library: LibraryPath = None, as_json: AsJson = False) -> None:
+    """Leave tracks out of searches, counts, journeys and exports. Nothing is deleted."""
+    opened = open_library(context, library)
+    _show(context, [opened.corrections.strike(track) for track in [opened.track(one) for one in ids]], as_json)
+
+
+@tracks.command()
+def undo(
+    context: typer.Context,
+    ids: TrackIds,
+    only: Annotated[str | None, typer.Option(metavar="type|strike|merge", help="Keep the other corrections.")] = None,
+    library: LibraryPath = None,
+    as_json: AsJson = False,
+) -> None:
+    """Undo the corrections of some tracks."""
+    opened = open_library(context, library)
+    _show(context, [opened.corrections.undo(track, only) for track in [opened.track(one) for one in ids]], as_json)
+
+
+@links.callback(invoke_without_command=True)
+def verdicts(context: typer.Context, library: LibraryPath = None, as_json: AsJson = False) -> None:
+    """List your verdicts on links between tracks, or give one. `journeys` honours them."""
+    remember(context, library, as_json)
+    if context.invoked_subcommand is None:
+        _show_verdicts(context, open_library(context, library), as_json)
+
+
+def _add_verdict(name: str, meaning: str) -> None:
+    @links.command(name, help=meaning)
+    def judge(
+        context: typer.Context, one: TrackId, other: TrackId, library: LibraryPath = None, as_json: AsJson = False
+    ) -> None:
+        opened = open_library(context, library)
+        getattr(opened.links, name)(one, other)
+        _show_verdicts(context, opened, as_json)
+
+
+_add_verdict("confirm", "The two tracks show one vehicle.")
+_add_verdict("reject", "The two tracks show two vehicles.")
+_add_verdict("withdraw", "Leave the two tracks to the model again.")
+
+
+def _show(context: typer.Context, found: list["Track"], as_json: bool) -> None:
+    if wants_json(context, as_json):
+        print_json(
+            [one.summary() | {"retyped": one.retyped, "struck": one.struck, "merged": one.merged} for one in found]
+        )
+    elif found:
+        rows = [(one.id, one.label, one.camera, one.when, _corrections_of(one)) for one in found]
+        print_table(["Track", "Vehicle", "Camera", "Time", "Corrections"], rows)
+    else:
+        say("No track has been corrected. `roadsift search` and `roadsift count --tracks` show their ids.")
+
+
+def _corrections_of(track: "Track") -> str:
+    made = {"retyped": track.retyped, "struck out": track.struck, f"merged with {' '.join(track.merged)}": track.merged}
+    return ", ".join(name for name, is_made in made.items() if is_made) or "none"
+
+
+def _show_verdicts(context: typer.Context, library: "Library", as_json: bool) -> None:
+    found = library.links.all()
+    if wants_json(context, as_json):
+        print_json([verdict.summary() for verdict in found])
+    elif found:
+        print_table(
+            ["Track", "Track", "Link"], [(*one.tracks, "confirmed" if one.same else "rejected") for one in found]
+        )
+    else:
+        say("No link has been confirmed or rejected.")

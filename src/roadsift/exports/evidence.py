@@ -1,0 +1,162 @@
+"""A sighting as evidence: the original stream, a still, and a manifest with hashes."""
+
+import json
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+from zipfile import ZipFile
+
+from PIL import Image
+
+from roadsift.errors import MissingFootageError, UsageError
+from roadsift.exports.originals import as_jpeg, opened, original, pixels_at
+from roadsift.files import UnwritableError
+from roadsift.footage.files import fingerprint, kind_of
+from roadsift.store.records import FileState, Source
+from roadsift.tracks.track import Track, View
+
+MARGIN = 2.0
+LEAD = "A match is a lead to check, not proof of identity. roadsift reads neither number plates nor faces."
+_CONTAINERS = (".mp4", ".mov", ".mkv")
+
+
+@dataclass(frozen=True)
+class Exported:
+    files: list[Path]
+    failures: list[str] = field(default_factory=list)
+    """Why some sightings of a case have no clip."""
+
+    def summary(self) -> dict[str, Any]:
+        return {"files": [str(file) for file in self.files], "failures": self.failures}
+
+
+@dataclass(frozen=True)
+class Exhibit:
+    """A track with what is needed to cut it out of its footage."""
+
+    track: Track
+    pieces: Sequence[tuple[Track, Source]]
+    """Its part in each file. Only a merged track can have several."""
+    best: View
+
+    @property
+    def main(self) -> tuple[Track, Source]:
+        """The piece that holds the best view."""
+        return next(one for one in self.pieces if one[0].id == self.track.id)
+
+
+def export_clip(exhibit: Exhibit, out: Path, margin: float) -> Exported:
+    """`out` is a folder, the name of the clip, or a ZIP file."""
+    if not 0 <= margin <= 3600:
+        raise UsageError(f"The margin is from 0 to 3600 seconds, not {margin}.")
+    is_named = out.suffix.lower() in _CONTAINERS and not out.is_dir()
+    if not is_named and kind_of(out.name) and not out.is_dir():
+        raise UsageError(
+            f"Cannot write a clip as {out.name}. Give a folder, or a name that ends in .mp4, .mkv or .zip."
+        )
+    with delivering(out.parent if is_named else out) as (folder, files):
+        name = out.stem if is_named else exhibit.track.id
+        Cutter(folder, margin).cut(exhibit, name, out.suffix if is_named else None)
+    return Exported(files)
+
+
+class Cutter:
+    """Writes exhibits into a folder. Each source is read through once, to prove that it is what was indexed."""
+
+    def __init__(self, folder: Path, margin: float = MARGIN) -> None:
+        self._folder, self._margin = folder, margin
+        self._proven: dict[str, FileState] = {}
+
+    def cut(self, exhibit: Exhibit, name: str, suffix: str | None = None) -> dict[str, Any]:
+        """Returns the manifest."""
+        for _, source in exhibit.pieces:
+            if source.fingerprint not in self._proven:
+                self._proven[source.fingerprint] = original(source, trusting=False)
+        names = [name, *(f"{name}-{number}" for number in range(2, len(exhibit.pieces) + 1))]
+        clips = [self._clip(*piece, one, suffix) for piece, one in zip(exhibit.pieces, names, strict=True)]
+        manifest = {
+            "track": exhibit.track.summary(),
+            "clips": clips,
+            "still": self._still(exhibit, name),
+            "exported": datetime.now(UTC).isoformat(timespec="seconds"),
+            "software": f"roadsift {version('roadsift')}",
+            "caution": LEAD,
+        }
+        for _, source in exhibit.pieces:
+            if (file := self._proven[source.fingerprint]) not in source.likely_files():
+                raise MissingFootageError(f"{file.path} changed while it was being read.", file.path)
+        (self._folder / f"{name}.manifest.json").write_text(json.dumps(manifest, indent=2))
+        return manifest
+
+    def _clip(self, track: Track, source: Source, name: str, suffix: str | None) -> dict[str, Any]:
+        file = self._proven[source.fingerprint]
+        if source.kind == "video":
+            video = opened(source, file.path)
+            out, times = self._folder / f"{name}{suffix or video.suffix}", track.path.times
+            start, end = video.copy(max(times[0] - self._margin, 0), times[-1] + self._margin, out)
+            method = f"The {video.codec} stream, copied without re-encoding from a key frame. No sound."
+        else:
+            out, start, end = self._folder / f"{name}{file.path.suffix}", 0, 0
+            method = "The picture, copied whole."
+            shutil.copyfile(file.path, out)
+        began = _moment(track, 0)
+        origin = {"path": str(file.path), "sha256": source.fingerprint, "bytes": file.size, "start": began}
+        correction = (track.start - source.start).total_seconds() - track.offset
+        clock = {"start_from": source.origin, "clock_correction": round(correction, 3) or 0.0, "zone": track.zone}
+        times_of = {"start": _moment(track, start), "end": _moment(track, end), "time_is_guess": track.time_is_guess}
+        place = {"offset": round(start, 3), "duration": round(end - start, 3), "method": method}
+        return _hashed(out) | times_of | place | {"source": origin | clock | {"damage": source.damage}}
+
+    def _still(self, exhibit: Exhibit, name: str) -> dict[str, Any]:
+        (track, source), best, out = exhibit.main, exhibit.best, self._folder / f"{name}.still.jpg"
+        pixels = pixels_at(source, self._proven[source.fingerprint].path, best.offset)
+        out.write_bytes(as_jpeg(Image.fromarray(pixels), quality=95))
+        box = [round(side, 1) for side in best.box]
+        return _hashed(out) | {"time": _moment(track, best.offset), "offset": round(best.offset, 3), "box": box}
+
+
+@contextmanager
+def delivering(out: Path) -> Iterator[tuple[Path, list[Path]]]:
+    """A scratch folder whose files end up in the folder or ZIP file `out`, and a list that then names them.
+
+    Nothing arrives unless the block ends well, and no file is ever replaced.
+    """
+    is_zip, delivered = out.suffix.lower() == ".zip" and not out.is_dir(), list[Path]()
+    if not out.is_dir():
+        _refuse_existing([out])
+    target = out.parent if is_zip else out
+    try:
+        nearest = next(folder for folder in (target.absolute(), *target.absolute().parents) if folder.exists())
+        with tempfile.TemporaryDirectory(prefix=".", dir=nearest) as name:
+            yield (scratch := Path(name)), delivered
+            files = sorted(scratch.iterdir())
+            if is_zip:
+                with ZipFile(scratch / out.name, "w") as archive:
+                    for file in files:
+                        archive.write(file, file.name)
+                files = [scratch / out.name]
+            _refuse_existing([target / file.name for file in files])
+            target.mkdir(parents=True, exist_ok=True)
+            delivered += [file.rename(target / file.name) for file in files]
+    except OSError as error:
+        raise UnwritableError(f"Cannot write {out}: {error.strerror or error}") from error
+
+
+def _refuse_existing(paths: Sequence[Path]) -> None:
+    for path in paths:
+        if path.exists() or path.is_symlink():
+            raise UsageError(f"{path} exists, and evidence never replaces a file. Choose another name or folder.")
+
+
+def _hashed(file: Path) -> dict[str, Any]:
+    return {"file": file.name, "sha256": fingerprint(file), "bytes": file.stat().st_size}
+
+
+def _moment(track: Track, offset: float) -> str:
+    return track.local(track.start + timedelta(seconds=offset - track.offset)).isoformat(timespec="milliseconds")

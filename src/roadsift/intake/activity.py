@@ -1,0 +1,62 @@
+"""When each camera has footage, and how busy it was."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Any
+from zoneinfo import ZoneInfo
+
+import numpy as np
+
+from roadsift.errors import UsageError
+from roadsift.intake.cameras import CameraInfo, joined_up
+from roadsift.store.timeline import Timeline
+
+MOST_BINS = 10_000
+
+
+@dataclass(frozen=True)
+class Activity:
+    camera: str
+    zone: str
+    start: datetime
+    end: datetime
+    covered: list[tuple[datetime, datetime]]
+    """Breaks that are too short to show at this scale are closed."""
+    counts: list[int]
+    """The tracks that began in each of equal parts of the time."""
+
+    def summary(self) -> dict[str, Any]:
+        def local(*moments: datetime) -> list[str]:
+            return [moment.astimezone(ZoneInfo(self.zone)).isoformat(timespec="milliseconds") for moment in moments]
+
+        start, end = local(self.start, self.end)
+        return vars(self) | {"start": start, "end": end, "covered": [local(*ends) for ends in self.covered]}
+
+
+def activity(
+    timeline: Timeline,
+    chosen: np.ndarray,
+    cameras: Sequence[CameraInfo],
+    bins: int,
+    after: datetime | None,
+    before: datetime | None,
+) -> list[Activity]:
+    """All on one axis of time."""
+    if not 1 <= bins <= MOST_BINS:
+        raise UsageError(f"Give from 1 to {MOST_BINS:,} bins.")
+    if not cameras:
+        return []
+    first = after or min(camera.covered[0][0] for camera in cameras)
+    last = max(before or max(camera.covered[-1][1] for camera in cameras), first + timedelta(seconds=1))
+    places = (timeline.starts[chosen] - first.timestamp()) / (last - first).total_seconds()
+    cells = timeline.camera_numbers[chosen] * bins + (places * bins).clip(0, bins - 1).astype(int)
+    counts = np.bincount(cells, minlength=len(timeline.cameras) * bins).reshape(-1, bins)
+    of_camera, found = dict(zip(timeline.cameras, counts.tolist(), strict=True)), []
+    for camera in cameras:
+        inside = [
+            (max(start, first), min(end, last)) for start, end in camera.covered if end >= first and start <= last
+        ]
+        covered = joined_up(inside, (last - first) / bins / 10)
+        found.append(Activity(camera.name, camera.zone, first, last, covered, of_camera.get(camera.name, [0] * bins)))
+    return found

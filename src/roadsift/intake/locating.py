@@ -1,0 +1,42 @@
+"""Point the library at footage that has moved."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from roadsift.errors import UsageError
+from roadsift.footage.files import find_media
+from roadsift.intake.recognising import recognise
+from roadsift.progress import Progress
+from roadsift.store.records import Source
+from roadsift.store.tables import Store
+
+
+@dataclass(frozen=True)
+class Located:
+    found: list[Path]
+    """The new places."""
+    missing: list[Path]
+    """The last known places of the files that are still not found."""
+
+    def summary(self) -> dict[str, Any]:
+        return {name: [str(path) for path in paths] for name, paths in vars(self).items()}
+
+
+def missing(sources: Iterable[Source]) -> list[Path]:
+    return sorted(source.path for source in sources if not source.likely_files())
+
+
+def locate(store: Store, paths: Sequence[Path], progress: Progress) -> Located:
+    """Files are known by their content, whatever they are called now. Nothing is indexed."""
+    stored = store.sources()
+    known = dict(stored)
+    recognised, _ = recognise(find_media(paths, skip=[store.folder])[0], known, {}, progress)
+    if not recognised:
+        raise UsageError(
+            f"Nothing in {', '.join(map(str, paths))} has the same content as a file that this library has indexed."
+        )
+    store.put_sources([source for content, source in known.items() if source != stored[content]])
+    moved = sorted(source.path for source in recognised if source.path != stored[source.fingerprint].path)
+    return Located(moved, missing(known.values()))

@@ -1,0 +1,46 @@
+"""Keep what users said with its tracks, when a file that grew or changed is read again and the ids are others."""
+
+from collections import defaultdict
+from collections.abc import Collection
+
+import numpy as np
+
+from roadsift.store.edits import Edits
+from roadsift.store.records import Source
+from roadsift.store.timeline import Timeline
+from roadsift.tracks.anchors import SAME, Anchor, place_of
+
+
+def anchors_of(timeline: Timeline, ids: Collection[str]) -> dict[str, Anchor]:
+    """Of those that the library holds."""
+    slots = timeline.stored_slots(list(ids))
+    slots = slots[slots >= 0]
+    found = zip(timeline.as_indexed(slots), timeline.sources(slots), strict=True)
+    return {track.id: Anchor.of(track.path, source.fingerprint, source.path) for track, source in found}
+
+
+def reattach(edits: Edits, timeline: Timeline, sources: dict[str, Source]) -> None:
+    """A track that is not found again gets an id that no track has, so that its notes stay in their cases."""
+    at_place, sought = defaultdict(list), defaultdict(list)
+    for source in sources.values():
+        at_place[place_of(source.path)].append(source)
+    now = anchors_of(timeline, edits.anchors)
+    for one, anchor in edits.anchors.items():
+        heirs = [sources[anchor.source]] if anchor.source in sources else at_place[anchor.place]
+        heir = max(heirs, key=lambda source: source.files[0].mtime_ns, default=None)
+        if one in now and (now[one].frames, now[one].boxes) == (anchor.frames, anchor.boxes):
+            edits.anchors[one] = now[one]  # the file may have moved
+        elif heir and heir.complete:
+            sought[heir.fingerprint].append(one)
+
+    renamed: dict[str, str] = {}
+    fingerprints, files = timeline.source_column("fingerprint")
+    for content, ids in sought.items():
+        tracks = timeline.as_indexed(np.flatnonzero(timeline.stored & (files == fingerprints.index(content).as_py())))
+        for one in ids:
+            fit, best = max(((edits.anchors[one].fit(track.path), track.id) for track in tracks), default=(0, ""))
+            renamed[one] = best if fit >= SAME else "x" + one[1:]
+    edits.rename(renamed)
+    for lost in set(renamed.values()):
+        del edits.anchors[lost]
+    edits.anchors |= anchors_of(timeline, set(renamed.values()))

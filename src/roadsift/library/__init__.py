@@ -1,0 +1,5 @@
+"""`Library`, the Python API. It only joins the parts."""
+
+from roadsift.library.core import Library
+
+__all__ = ["Library"]

@@ -1,0 +1,45 @@
+"""`library.forget`."""
+
+from roadsift.errors import UsageError
+from roadsift.intake.forgetting import Forgotten, Plan, digest_of, plan_footage, plan_tracks
+from roadsift.intake.purging import interrupted, purge
+from roadsift.library.parts import Part, Paths, Tracks, ids_of, paths_of, slots_of
+from roadsift.search.filters import Filters, cameras_named, is_set, times_of
+
+
+class Forgetter(Part):
+    def forget(self, filters: Filters, file: Paths | None, track: Tracks, dry_run: bool) -> Forgotten:
+        # An unset shell variable or an empty result must not come to mean "everything".
+        for given in (filters["camera"], file, track):
+            if given in ("", [], ()) or (isinstance(given, list | tuple) and "" in given):
+                raise UsageError("A camera, file or track to forget is empty.")
+        files, ids = paths_of(file), ids_of(track)
+        if bool(ids) == bool(files or is_set(filters)):
+            raise UsageError("Say what to forget: either tracks, or any of a camera, a time and a file.")
+        asked = digest_of(filters, [path.absolute() for path in files], ids)
+
+        def planned() -> Plan:
+            now = self._reader.timeline()
+            if ids:
+                return plan_tracks(asked, self._store, now, slots_of(now, ids))
+            return plan_footage(
+                asked, self._store, cameras_named(now, filters["camera"]), files, *times_of(now, filters)
+            )
+
+        self._reader.timeline()  # refuses a folder that is no library yet
+        if dry_run:
+            earlier = interrupted(self._store)
+            return (earlier if earlier and earlier.asked == asked else planned()).report
+        with self._store.writing():
+            if (earlier := self.finish()) and earlier.asked == asked:
+                return earlier.report
+            if (plan := planned()).cameras:
+                purge(plan, self._store, self._reader)
+        return plan.report
+
+    def finish(self) -> Plan | None:
+        """For the library's writer: carry out the plan that was interrupted, if there is one."""
+        if plan := interrupted(self._store):
+            self._progress.note("Finishing a `forget` that was interrupted.")
+            purge(plan, self._store, self._reader)
+        return plan

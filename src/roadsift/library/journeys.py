@@ -1,0 +1,95 @@
+"""`library.journeys`."""
+
+import threading
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from roadsift.errors import UsageError
+from roadsift.exports.plots import write_travel_plot
+from roadsift.exports.surveys import Table, journey_tables, write_tables
+from roadsift.library.parts import PathLike
+from roadsift.search.filters import Filters, select
+from roadsift.search.queries import Searcher
+from roadsift.store.edits import Edits
+from roadsift.store.timeline import Timeline
+from roadsift.surveys import travel
+from roadsift.surveys.clocks import ClockHint
+from roadsift.surveys.journeys import Journey, Journeys, find_journeys
+from roadsift.surveys.sightings import Sightings
+from roadsift.surveys.stored import feature_reader
+
+TABLES = {"journeys": "Journeys", "od": "Origin-destination", "times": "Travel times"}
+
+
+class JourneyList(list[Journey]):
+    """By the time at which they start.
+
+    Attributes:
+        clocks: The cameras whose clocks seem wrong.
+        zones: The time zone of each camera.
+    """
+
+    def __init__(self, journeys: Iterable[Journey], clocks: list[ClockHint], zones: Mapping[str, str]) -> None:
+        super().__init__(journeys)
+        self.clocks, self.zones = clocks, zones
+
+    @cached_property
+    def flows(self) -> list[travel.Flow]:
+        """The cells of the origin-destination table."""
+        return travel.flows(self)
+
+    @cached_property
+    def legs(self) -> list[travel.Leg]:
+        """The travel times between each two cameras."""
+        return travel.legs(self)
+
+    def summary(self) -> list[dict[str, Any]]:
+        return [journey.summary() for journey in self]
+
+    def save(self, out: PathLike, table: str | None = None) -> None:
+        """As XLSX with a sheet for each table, or as CSV of one: "journeys", "od" or "times"."""
+        if table not in (None, *TABLES):
+            raise UsageError(f"The tables are {', '.join(TABLES)}, not '{table}'.")
+        tables = journey_tables(Journeys(self, self.clocks), self.zones)
+        unordered = sum(len(flow.journeys) for flow in self.flows if not flow.ordered)
+        if table == "od" and unordered and Path(out).suffix.lower() == ".csv":
+            # A CSV file has no second sheet for the journeys whose direction is unknown, so it lists the cells.
+            rows = [list(flow.summary().values()) for flow in self.flows]
+            tables = [Table(TABLES["od"], ["origin", "destination", "direction_known", "count"], rows)]
+        write_tables(sorted(tables, key=lambda one: one.name != TABLES[table or "journeys"]), Path(out).expanduser())
+
+    def plot(self, out: PathLike) -> None:
+        """Travel times through the day, as SVG or PNG."""
+        write_travel_plot(self.legs, self.zones, Path(out).expanduser())
+
+
+class Follower:
+    """Keeps its last answer, since a page asks for the list, the tables and the plot one after another."""
+
+    def __init__(self, searcher: Searcher) -> None:
+        self._searcher, self._lock = searcher, threading.Lock()
+        self._last: tuple[object, Journeys] | None = None
+
+    def journeys(self, timeline: Timeline, edits: Edits, confidence: float, filters: Filters) -> JourneyList:
+        if not 0 < confidence <= 1:
+            raise UsageError(f"A confidence is above 0 and at most 1, not {confidence}.")
+        chosen, found = select(timeline, filters), Journeys([], [])
+        asked = timeline.versions, edits.verdicts, confidence, np.packbits(chosen).tobytes()
+        with self._lock:
+            if self._last and self._last[0] == asked:
+                found = self._last[1]
+            elif chosen.any():
+                found = find_journeys(
+                    Sightings.of(timeline.tracks(timeline.in_time(chosen))),
+                    feature_reader(timeline, chosen),
+                    self._searcher.space(timeline).whitening,
+                    confirmed=edits.links(same=True),
+                    rejected=edits.links(same=False),
+                    least_confidence=confidence,
+                )
+                self._last = asked, found
+        return JourneyList(found.journeys, found.clocks, {name: min(zones) for name, zones in timeline.zones.items()})

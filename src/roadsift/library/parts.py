@@ -1,0 +1,79 @@
+"""What the parts of the API share."""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+
+from roadsift.errors import NotFoundError
+from roadsift.exports.evidence import Exhibit
+from roadsift.intake.reattaching import anchors_of, reattach
+from roadsift.progress import Progress
+from roadsift.search.ranking import Hit
+from roadsift.store.edits import Edits
+from roadsift.store.reader import Reader
+from roadsift.store.tables import Store
+from roadsift.store.timeline import Timeline
+from roadsift.tracks.track import Track
+
+PathLike = str | os.PathLike[str]
+Paths = PathLike | Iterable[PathLike]
+TrackLike = str | Track | Hit
+Tracks = TrackLike | Iterable[TrackLike] | None
+
+
+class Part:
+    def __init__(self, store: Store, reader: Reader, progress: Progress) -> None:
+        self._store, self._reader, self._progress = store, reader, progress
+
+    def _track(self, track: TrackLike) -> Track:
+        return self._reader.read(lambda now: now.tracks(slots_of(now, track))[0])
+
+    def _edits(self) -> Edits:
+        self._reader.timeline()  # refuses a folder that is no library yet
+        return self._store.edits.read()
+
+    @contextmanager
+    def _editing(self) -> Iterator[Edits]:
+        """Look tracks up inside the block, so that a `forget` cannot come between that and the saving."""
+        self._reader.timeline()
+        with self._store.edits.changing() as edits:
+            yield edits
+            if new := edits.tracks_named() - edits.anchors.keys():
+                edits.anchors |= self._reader.read(lambda now: anchors_of(now, new))
+
+    def _reattach(self) -> None:
+        """For the library's writer, after files were read or found."""
+        if self._store.edits.read().anchors:
+            with self._editing() as edits:
+                reattach(edits, self._reader.timeline(), self._store.sources())
+
+
+def slots_of(timeline: Timeline, tracks: Tracks) -> np.ndarray:
+    """Struck tracks are found too, and one that was merged stands for the whole."""
+    ids = ids_of(tracks)
+    slots = timeline.shown_slots(ids)
+    if (slots < 0).any():
+        raise NotFoundError(f"No track has the id '{ids[slots.argmin()]}'. Ids are shown with the hits of a search.")
+    return slots
+
+
+def exhibit_of(timeline: Timeline, wanted: TrackLike) -> Exhibit:
+    (track,) = timeline.tracks(slots_of(timeline, wanted))
+    pieces = track.pieces or (track,)
+    sources = timeline.sources(timeline.stored_slots([piece.id for piece in pieces]))
+    return Exhibit(track, list(zip(pieces, sources, strict=True)), timeline.views([track.id])[track.id][0])
+
+
+def id_of(track: TrackLike) -> str:
+    return track.strip().lower() if isinstance(track, str) else (track.track if isinstance(track, Hit) else track).id
+
+
+def ids_of(tracks: Tracks) -> list[str]:
+    return [id_of(track) for track in ([tracks] if isinstance(tracks, TrackLike) else tracks or ())]
+
+
+def paths_of(paths: Paths | None) -> list[Path]:
+    return [Path(paths)] if isinstance(paths, str | os.PathLike) else [Path(path) for path in paths or ()]

@@ -1,0 +1,68 @@
+"""A library's tracks, and the files that are made of them."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Unpack
+
+from roadsift.errors import UsageError
+from roadsift.exports import evidence, sheet, tables
+from roadsift.footage.files import kind_of
+from roadsift.library.parts import Part, PathLike, TrackLike, Tracks, exhibit_of, id_of, ids_of
+from roadsift.search.filters import Filters, Names, cameras_named, select
+from roadsift.search.ranking import Hit
+from roadsift.store.timeline import Timeline
+from roadsift.tracks.track import Track, View
+
+
+class Catalogue(Part):
+    def tracks(self, **filters: Unpack[Filters]) -> list[Track]:
+        """The tracks, in order of time."""
+        return self._reader.read(lambda now: now.tracks(now.in_time(select(now, filters))))
+
+    def track(self, track: TrackLike) -> Track:
+        """One track, even if it is struck out. The id of one that was merged gives the whole."""
+        return self._track(track)
+
+    def tracks_named(self, tracks: Tracks) -> list[Track]:
+        """The same for many, in their order. Those that the library does not hold are left out."""
+        return self._reader.read(lambda now: now.tracks((slots := now.shown_slots(ids_of(tracks)))[slots >= 0]))
+
+    def views(self, track: TrackLike) -> tuple[View, ...]:
+        """A track's stored pictures, best first."""
+        return self._reader.read(lambda now: now.views([id_of(track)])).get(id_of(track), ())
+
+    def export_csv(self, out: PathLike, **filters: Unpack[Filters]) -> int:
+        """Write a row per track, and return how many."""
+        if kind_of(Path(out).name) or Path(out).is_dir():
+            raise UsageError(f"{out} is a folder or is named like footage. Give a name that ends in .csv.")
+        tracks = self.tracks(**filters)
+        tables.write_csv(tracks, Path(out))
+        return len(tracks)
+
+    def export_mot(self, out: PathLike, *, camera: Names = None) -> dict[Path, Path]:
+        """Write CAMERA/STEM.txt under `out` for each video, and return the file of each."""
+        timeline, names = self._timeline(), {key: one.name for key, one in self._store.cameras().items()}
+        wanted = cameras_named(timeline, camera) or timeline.cameras
+        videos = [(names[s.camera], s.path) for s in self._store.sources().values() if s.kind == "video"]
+        videos = sorted(video for video in videos if video[0] in wanted)
+        written = tables.write_mot(videos, self.tracks(camera=camera), Path(out))
+        return {video: file for (_, video), file in zip(videos, written, strict=True)}
+
+    def export_dataset(self, out: PathLike, **filters: Unpack[Filters]) -> int:
+        """Write the tracks' views as training data, into a new folder. Returns the number of tracks."""
+        from roadsift.exports.dataset import write_dataset
+
+        return write_dataset(self.tracks(**filters), self._timeline(), Path(out))
+
+    def export_clip(self, track: TrackLike, out: PathLike, *, margin: float = evidence.MARGIN) -> evidence.Exported:
+        """Write the original stream, a still and a manifest: to a folder, or as NAME.mp4, NAME.mkv or NAME.zip."""
+        exhibit = self._reader.read(lambda now: exhibit_of(now, track))
+        return evidence.export_clip(exhibit, Path(out).expanduser(), margin)
+
+    def save_sheet(self, hits: Sequence[Hit], out: PathLike) -> None:
+        """Draw hits on a contact sheet, as PNG or JPEG."""
+        views = self._reader.read(lambda now: now.views([hit.track.id for hit in hits[: sheet.MOST_HITS]]))
+        sheet.write_sheet(hits, views, Path(out))
+
+    def _timeline(self) -> Timeline:
+        return self._reader.timeline()

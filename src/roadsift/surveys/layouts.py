@@ -1,0 +1,100 @@
+"""What a surveyor draws on a camera's picture, and calls its vehicles."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from roadsift.errors import UsageError
+from roadsift.surveys.counts import Movement, tidy_classes
+from roadsift.surveys.gates import Line
+
+MOST_SHAPES, MOST_CORNERS, LONGEST_NAME = 100, 100, 60
+
+LineLike = Line | Sequence[float] | Mapping[str, Any]
+
+
+class Layout:
+    """Lines, movements, masks and classes, checked. `Layout(**layout.summary())` gives it back.
+
+    Args:
+        lines: Each a Line, or its x1, y1, x2 and y2.
+        movements: Pairs of an entry and an exit: the name of a line, or its number from 1.
+        masks: Polygons in which crossings do not count. Two corners make a box.
+        classes: The user's class for a type, or None to leave it out.
+    """
+
+    def __init__(
+        self,
+        lines: Iterable[LineLike] = (),
+        movements: Iterable[Sequence[str | int]] = (),
+        masks: Iterable[ArrayLike] = (),
+        classes: Mapping[str, str | None] | None = None,
+    ) -> None:
+        self.lines = [_line(line) for line in lines]
+        if len({line.label.casefold() for line in self.lines}) < len(self.lines):
+            raise UsageError("Two lines have the same name or place. Give each a name of its own.")
+        self.movements = list(dict.fromkeys(self._movement(pair) for pair in movements))
+        self.masks = [_polygon(mask) for mask in masks]
+        if max(len(self.lines), len(self.movements), len(self.masks)) > MOST_SHAPES:
+            raise UsageError(f"Give at most {MOST_SHAPES} each of lines, movements and masks.")
+        self.classes = {name.strip().lower(): _name(kind or "") or None for name, kind in (classes or {}).items()}
+        tidy_classes(self.classes)
+
+    def __bool__(self) -> bool:
+        return any(vars(self).values())
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Layout) and vars(self) == vars(other)
+
+    def __repr__(self) -> str:
+        return f"Layout(**{self.summary()})"
+
+    def summary(self) -> dict[str, Any]:
+        movements = [[one.entry.label, one.exit.label] for one in self.movements]
+        return vars(self) | {"lines": [asdict(line) for line in self.lines], "movements": movements}
+
+    def changed(self, **parts: Any) -> "Layout":
+        """With other parts in place of its own, where they are not None. New lines drop the old movements."""
+        given = {name: part for name, part in parts.items() if part is not None}
+        kept = {name: part for name, part in self.summary().items() if name != "movements" or "lines" not in given}
+        return Layout(**(kept | given))
+
+    def _movement(self, pair: Sequence[str | int]) -> Movement:
+        if isinstance(pair, str) or len(pair) != 2:
+            raise UsageError(f"A movement is a pair of lines, its entry and its exit, not {pair!r}.")
+        lines = {str(number): line for number, line in enumerate(self.lines, 1)}
+        lines |= {line.label.casefold(): line for line in self.lines}
+        ends = [lines.get(str(end).strip().casefold()) for end in pair]
+        if not (ends[0] and ends[1]):
+            known = ", ".join(line.label for line in self.lines) or "none"
+            raise UsageError(f"No line is called '{pair[ends.index(None)]}'. The lines are: {known}.")
+        return Movement(ends[0], ends[1])
+
+
+def _line(given: LineLike) -> Line:
+    try:
+        line = given if isinstance(given, Line) else Line(**given) if isinstance(given, Mapping) else Line(*given)  # type: ignore[arg-type]
+    except TypeError:
+        raise UsageError(f"A line is four numbers, X1,Y1,X2,Y2, not {given!r}.") from None
+    ends = {end: float(getattr(line, end)) for end in ("x1", "y1", "x2", "y2")}
+    return replace(line, **ends, name=_name(line.name))
+
+
+def _polygon(mask: ArrayLike) -> list[list[float]]:
+    wrong = UsageError(f"A mask is LEFT,TOP,RIGHT,BOTTOM, or X,Y for each of 3 to {MOST_CORNERS} corners, in pixels.")
+    try:
+        corners = np.asarray(mask, float).reshape(-1, 2)
+    except (TypeError, ValueError):
+        raise wrong from None
+    if not 2 <= len(corners) <= MOST_CORNERS or not np.isfinite(corners).all():
+        raise wrong
+    return (corners.ravel()[[[0, 1], [2, 1], [2, 3], [0, 3]]] if len(corners) == 2 else corners).tolist()
+
+
+def _name(text: object) -> str:
+    if not isinstance(text, str) or not text.isprintable() or len(text) > LONGEST_NAME:
+        raise UsageError(f"The name of a line or a class is one line of up to {LONGEST_NAME} characters.")
+    return text.strip()

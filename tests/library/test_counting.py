@@ -1,0 +1,167 @@
+import json
+from collections import Counter
+
+import numpy as np
+import openpyxl
+import pytest
+import score_counts
+from score_tracks import load
+
+from roadsift import Layout, Library, Line
+
+ACROSS = [0, 190, 352, 190]
+
+
+def total(counts):
+    return sum(cell.count for cell in counts)
+
+
+def test_the_command_agrees_with_the_scorer(london, run, tmp_path):
+    lines = [f"--line={y}=0,{y},352,{y}" for y in score_counts.LINES]
+    rows = json.loads(run("count", *lines, "--json", "--library", london.path)[1])
+    for file in london.export_mot(tmp_path).values():
+        ours = Counter()
+        for row in rows:
+            ours[int(row["line"]), row["direction"] == "down"] += row["count"] * (row["camera"] == file.parent.name)
+        assert +ours == score_counts.crossings(load(file))
+        assert ours.total() > 5
+
+
+def test_a_saved_layout_follows_its_camera(london_copy, run, tmp_path, monkeypatch):
+    monkeypatch.setenv("ROADSIFT_LIBRARY", str(london_copy.path))
+    camera = london_copy.cameras()[0].name
+    drawn = [
+        "--line",
+        "=far=0,160,352,160",
+        "--line",
+        "near=0,220,352,220",
+        "--movement",
+        "1:NEAR",
+        "--class",
+        "Car=PCU",
+    ]
+    assert run("count", *drawn, "--save")[0] == 2
+    rows = json.loads(run("count", *drawn, "--camera", camera, "--save", "--json")[1])
+    assert {row["direction"] for row in rows} == {"up", "down", "to near"}
+    assert sum(row["count"] for row in rows if row["type"] == "PCU") > 0
+    run("cameras", "rename", camera, "bridge")
+    status, out, _ = run("count", "--tracks", "--out", tmp_path / "counts.xlsx")
+    assert status == 0
+    assert all(track in out for row in rows for track in row["tracks"])
+    sheet = openpyxl.load_workbook(tmp_path / "counts.xlsx")["Counts"]
+    assert (sheet["A2"].value, sheet["B2"].value, sheet["B2"].data_type) == ("bridge", "=far", "s")
+
+    saved = london_copy.layouts.get("bridge")
+    assert Layout(**json.loads(json.dumps(saved.summary()))) == saved
+    assert total(london_copy.count(masks=[[0, 0, 352, 288]])) == 0
+    assert {cell.line for cell in london_copy.count([Line(*ACROSS, "other")], camera="bridge")} == {"other"}
+    london_copy.layouts.save("bridge", Layout())
+    assert "No line is saved" in run("count")[2]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--line", "1,2,3"], "four numbers"),
+        (["--line", "0,500,352,500"], "352x288"),
+        (["--line", "0,0.5,1,0.5"], "in pixels"),
+        (["--line", "0,9,99,9", "--interval", "7m"], "divide a day"),
+        (["--line", "0,9,99,9", "--interval", "often"], "often"),
+        (["--line", "0,9,99,9", "--movement", "1:east"], "east"),
+        (["--line", "0,9,99,9", "--class", "tank=HGV"], "tank"),
+        (["--line", "0,9,99,9", "--mask", "1,2,3"], "mask"),
+    ],
+)
+def test_a_wrong_count_is_refused(london, run, arguments, message):
+    status, out, err = run("count", *arguments, "--library", london.path)
+    assert (status, out) == (2, "")
+    assert message in err
+
+
+def test_corrections_apply_everywhere_and_can_be_undone(london_copy, run, tmp_path):
+    library, camera = london_copy, london_copy.cameras()[0].name
+    before, counted = library.tracks(), library.count([ACROSS], camera=camera)
+    retyped, struck = [track for cell in counted if cell.type == "car" for track in cell.tracks][:2]
+    # Another process, while this one is indexing.
+    with library._store.writing():
+        assert run("tracks", "retype", retyped.upper(), "Pickup", "--library", library.path)[0] == 0
+        assert run("tracks", "strike", struck, "--library", library.path)[0] == 0
+
+    counts = library.count([ACROSS], camera=camera)
+    assert total(counts) == total(counted) - 1
+    assert retyped in [track for cell in counts if cell.type == "pickup" for track in cell.tracks]
+    assert library.search("a pickup", limit=1)[0].track.id == retyped
+    assert retyped not in [track.id for track in library.tracks(type="car")]
+    assert struck not in [hit.track.id for hit in library.search("a car", limit=1000)]
+    library.export_csv(tmp_path / "tracks.csv")
+    assert struck not in (tmp_path / "tracks.csv").read_text()
+    assert library.track(struck).struck
+    assert library.views(struck)
+    assert {one["id"] for one in json.loads(run("tracks", "--json", "--library", library.path)[1])} == {retyped, struck}
+
+    assert run("tracks", "undo", retyped, struck, "--library", library.path)[0] == 0
+    assert (library.tracks(), library.corrections.all()) == (before, [])
+
+
+def test_merged_halves_cross_a_line_that_neither_does(london_copy, tmp_path):
+    library, (one, other, _) = london_copy, (camera.name for camera in london_copy.cameras())
+    above = next(track for track in library.tracks(camera=one) if track.path.boxes[:, 3].max() < 190)
+    below = next(track for track in library.tracks(camera=other) if track.path.boxes[:, 3].min() > 190)
+    with pytest.raises(ValueError, match="one camera"):
+        library.corrections.merge([above, below])
+    # The second file follows the first, before one camera.
+    library.set_clock(other, start=library.cameras()[0].covered[-1][1])
+    library.merge_cameras([one, other], "both")
+    before, mot = library.count([ACROSS], camera="both"), library.export_mot(tmp_path / "before")
+
+    whole = library.corrections.merge([below, above])
+    assert (whole.id, whole.merged, whole.start, whole.source) == (below.id, (above.id,), above.start, above.source)
+    assert library.track(above) == whole
+    assert total(library.count([ACROSS], camera="both")) == total(before) + 1
+    assert whole in library.tracks(camera="both", before=above.end, region=above.path.boxes[0])
+    assert above.id not in [hit.track.id for hit in library.search(like=above, limit=1000)]
+    for old, new in zip(mot.values(), library.export_mot(tmp_path / "after").values(), strict=True):
+        assert sorted(np.delete(load(old), 1, 1).tolist()) == sorted(np.delete(load(new), 1, 1).tolist())
+    assert sum(file.suffix == ".mp4" for file in library.export_clip(whole, tmp_path / "clips").files) == 2
+
+    library.corrections.undo(above, "merge")
+    assert library.count([ACROSS], camera="both") == before
+
+
+def test_verdicts_and_clocks_change_the_next_journeys(london_copy, run, tmp_path, monkeypatch):
+    monkeypatch.setenv("ROADSIFT_LIBRARY", str(london_copy.path))
+    library, names = london_copy, [camera.name for camera in london_copy.cameras()]
+    for hour, name in enumerate(names):
+        library.index(library.footage.files(name), start=f"2024-05-01 1{hour}:00")
+    a, b, c = (library.tracks(camera=name)[0].id for name in names)
+    assert run("links", "confirm", b, a)[0] == run("links", "reject", a, c)[0] == 0
+    assert "rejected" in run("links", "confirm", b, c)[2]
+    found = json.loads(run("journeys", "--json", "--confidence", 1)[1])
+    assert [(one["tracks"], one["confidence"]) for one in found] == [([a, b], 1)]
+
+    assert library.journeys(1)[0].tracks == (a, b)
+    library.set_clock(names[1], shift=-7200)
+    assert library.journeys(1)[0].tracks == (b, a)
+    files = ["--out", tmp_path / "od.csv", "--plot", tmp_path / "times.svg"]
+    (flow,) = json.loads(run("journeys", "--table", "od", "--confidence", 1, "--json", *files)[1])
+    assert (flow["origin"], flow["count"]) == (names[1], 1)
+    assert f"{names[1]},1,0" in (tmp_path / "od.csv").read_text()
+    assert "<svg" in (tmp_path / "times.svg").read_text()
+    assert a in run("journeys")[1]
+
+    library.corrections.strike(a)
+    assert library.journeys(1) == []
+    library.links.withdraw(a, b)
+    assert [verdict.same for verdict in Library(library.path).links.all()] == [False]
+
+
+def test_what_was_said_follows_a_track_into_a_file_that_grew(growing):
+    library, grow = growing
+    (white,) = library.tracks()
+    library.corrections.retype(white, "van")
+    library.cases.add("theft", white, "the same dent")
+    grow()
+    again, *later = library.tracks()
+    assert again.id != white.id
+    assert (again.type, {track.type for track in later}) == ("van", {"car"})
+    assert [(one.track, one.note) for one in library.cases.get("theft").sightings] == [(again, "the same dent")]

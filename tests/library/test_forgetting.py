@@ -1,0 +1,126 @@
+import json
+from datetime import timedelta
+
+import pytest
+
+from roadsift import Library, UsageError
+from roadsift.store.tables import Store
+
+
+def traces(library, tracks):
+    """What must not be found on disk once the tracks are forgotten."""
+    middles = [view.jpeg[len(view.jpeg) - 40 : -8] for track in tracks for view in library.views(track)]
+    return [*middles, *(track.id.encode() for track in tracks)]
+
+
+def on_disk(library, wanted):
+    content = b"".join(file.read_bytes() for file in library.path.rglob("*") if file.is_file())
+    return [one for one in wanted if one in content]
+
+
+def mention(library, track, other):
+    library.corrections.retype(track, "bus")
+    library.links.reject(track, other)
+    library.cases.add("case", track, "a private note")
+    library.cases.add("case", other, "another note")
+    return library.footage.playable(track).path
+
+
+@pytest.mark.parametrize("by", ["camera", "file"])
+def test_nothing_of_a_forgotten_file_is_left_on_disk(own, run, by):
+    own.rename_camera(own.cameras()[0].name, "Backyard")
+    gone, everything = own.tracks(camera="Backyard"), own.tracks()
+    kept, source = [track for track in everything if track not in gone], gone[0].source
+    clip, footage = mention(own, gone[0], kept[0]), source.read_bytes()
+    secrets = [*traces(own, gone), source.name.encode(), b"a private note", b"Backyard"]
+    secrets += [own.footage.background("Backyard").jpeg[-40:-8], own.footage.about(gone[0])["sha256"].encode()]
+    whitening = (own.path / "whitening.npz").read_bytes()
+    assert len(on_disk(own, secrets)) > 0.9 * len(secrets)
+
+    command = ["forget", f"--{by}", "backyard" if by == "camera" else source, "--library", own.path]
+    status, _, err = run(*command)
+    assert (status, f"{len(gone)} tracks" in err, len(own.tracks())) == (2, True, len(everything))
+    report = json.loads(run(*command, "--yes", "--json")[1])
+    assert (report["tracks"], report["files"], report["sightings"]) == (len(gone), 1, 1)
+
+    assert on_disk(own, secrets) == []
+    assert (own.tracks(), own.links.all(), clip.exists()) == (kept, [], False)
+    assert all(track.motion for track in own.tracks())
+    assert [one.note for one in own.cases.get("case").sightings] == ["another note"]
+    assert len(own.search(like=kept[0], limit=1000)) == len(kept) - 1
+    assert (own.path / "whitening.npz").read_bytes() != whitening
+    assert source.read_bytes() == footage
+
+
+def test_one_track_among_many_is_erased(own):
+    track, other = own.tracks()[3:5]
+    mention(own, track, other)
+    secrets, count = traces(own, [track]), len(own.tracks())
+    assert own.forget(track=track).tracks == 1
+    assert (on_disk(own, secrets), len(own.tracks())) == ([], count - 1)
+    assert own.index(track.source).indexed == 0
+    assert own.footage.background(track.camera).width == 352
+
+
+def test_forgotten_time_is_missing_footage(own):
+    camera = own.cameras()[0].name
+    own.set_clock(camera, start="2024-05-01 12:00")
+    window = {"camera": camera, "after": "2024-05-01 12:00:04", "before": "2024-05-01 12:00:06"}
+    secrets, before = traces(own, gone := own.tracks(**window)), own.tracks()
+    assert own.forget(**window).footage_seconds == 2
+    assert (on_disk(own, secrets), own.tracks()) == ([], [track for track in before if track not in gone])
+    counts = own.count([[0, 190, 352, 190]], camera=camera, interval="2s")
+    assert {cell.start.second for cell in counts if cell.count is None} == {4}
+    with pytest.raises(UsageError, match="no footage"):
+        own.footage.frame_at(camera, "2024-05-01 12:00:05")
+    for track in own.tracks(camera=camera)[:: len(own.tracks(camera=camera)) - 1]:
+        clip = own.footage.playable(track)
+        assert clip.offset >= 6 or clip.offset + clip.duration < 4.1
+
+
+def test_an_interrupted_forget_is_finished_by_the_same_command(own, monkeypatch):
+    camera = own.cameras()[0].name
+    secrets, rewrite = traces(own, own.tracks(camera=camera)), Store.rewrite
+
+    def stop_at_tracks(store, name, kept):
+        if name == "tracks":
+            raise KeyboardInterrupt
+        rewrite(store, name, kept)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Store, "rewrite", stop_at_tracks)
+        own.forget(camera=camera)
+    assert on_disk(own, secrets)
+    assert own.search("a car")
+    assert Library(own.path).forget(camera=camera).files == 1
+    assert on_disk(own, secrets) == []
+
+
+@pytest.mark.parametrize("asked", [{}, {"file": ""}, {"camera": [], "before": "2100-01-01"}, {"file": "/absent.mp4"}])
+def test_it_never_guesses_what_is_meant(london, asked):
+    with pytest.raises(UsageError):
+        london.forget(**asked, dry_run=True)
+
+
+@pytest.mark.parametrize("by", ["track", "time"])
+def test_it_stays_forgotten_when_the_recording_grows(growing, by):
+    library, grow = growing
+    (white,) = library.tracks()
+    library.forget(**({"track": white} if by == "track" else {"before": white.start + timedelta(seconds=1)}))
+    grow()
+    assert min(track.start for track in library.tracks()) > white.end
+
+
+def test_a_forgotten_time_comes_back_only_when_asked_and_a_file_when_indexed(growing, notes):
+    library, _ = growing
+    (white,) = library.tracks()
+    library.forget(before="2025-01-01")
+    assert on_disk(library, [white.source.name.encode()]) == []
+    assert (library.index(white.source).indexed, library.tracks(), library.search("a car")) == (0, [], [])
+    assert "--restore" in notes.said[-1]
+    library.index(white.source, restore=True, timezone="UTC")
+    assert library.tracks() == [white]
+    library.forget(file=white.source.parent)
+    assert (library.info()["files"], library.journeys(), library.footage.activity()) == (0, [], [])
+    library.index(white.source, timezone="UTC")
+    assert library.tracks() == [white]

@@ -27,6 +27,8 @@ def nearest(library, **options):
 
 
 def test_a_model_trained_on_a_librarys_tracks_serves_its_searches(london_copy, model, tmp_path, monkeypatch):
+    london_copy.corrections.retype(london_copy.tracks()[0], "pickup")
+    london_copy.links.confirm(*(linked := [london_copy.tracks()[end].id for end in (0, -1)]))
     tracks, before, sentence = london_copy.tracks(), nearest(london_copy), london_copy.search("a black taxi")
     reader, borrowed = Library(london_copy.path), shutil.copytree(model, tmp_path / "borrowed")
     assert nearest(reader) == before
@@ -39,6 +41,7 @@ def test_a_model_trained_on_a_librarys_tracks_serves_its_searches(london_copy, m
     moved = Library(london_copy.path.rename(tmp_path / "moved"))
     assert [track.summary() for track in moved.tracks()] == [track.summary() for track in tracks]
     assert [hit.track for hit in moved.search("a black taxi")] == [hit.track for hit in sentence]
+    assert [list(journey.tracks) for journey in moved.journeys(1)] == [linked]
     stored = next(moved._store.observations())
     views = [resized(np.array(Image.open(io.BytesIO(view.jpeg))), 32, 32) for view in stored.views]
     with torch.no_grad():

@@ -1,5 +1,6 @@
 import json
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import openpyxl
@@ -8,6 +9,7 @@ import score_counts
 from score_tracks import load
 
 from roadsift import Layout, Library, Line
+from roadsift.tracks.path import KeyFrames
 
 ACROSS = [0, 190, 352, 190]
 
@@ -165,3 +167,19 @@ def test_what_was_said_follows_a_track_into_a_file_that_grew(growing):
     assert again.id != white.id
     assert (again.type, {track.type for track in later}) == ("van", {"car"})
     assert [(one.track, one.note) for one in library.cases.get("theft").sightings] == [(again, "the same dent")]
+
+
+def test_a_note_outlasts_a_track_that_is_not_found_again(london_copy, notes):
+    library, track = Library(london_copy.path, progress=notes), london_copy.tracks()[0]
+    library.cases.add("theft", track, "the same dent")
+    library.corrections.strike(track)
+    # As when another frame rate gives its id to another vehicle.
+    stored = next(one for one in library._store.observations() if one.id == track.id)
+    library._store.put_tracks([replace(stored, path=KeyFrames(stored.path.rows + np.array([0, 0, 900, 0, 900, 0])))])
+    library.index(track.source)
+    assert "1 could not be found" in notes.said[-1]
+    assert not library.track(track.id).struck
+    (sighting,) = library.cases.get("theft").sightings
+    assert (sighting.track, sighting.note) == (None, "the same dent")
+    assert "the same dent" in library.cases.report("theft")
+    assert library.cases.remove("theft", sighting.id).sightings == []

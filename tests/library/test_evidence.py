@@ -1,6 +1,7 @@
 import hashlib
 import json
 import os
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 from zipfile import ZipFile
@@ -136,3 +137,17 @@ def test_edits_at_the_same_time_are_all_kept(london_copy):
     with pytest.raises(RoadsiftError, match="damaged"):
         london_copy.cases.create("another")
     assert (london_copy.path / "edits.json").read_text() == "{"
+
+
+def test_a_crop_is_exported_whole_and_forgotten_by_time(library, data, tmp_path):
+    (folder := tmp_path / "gate").mkdir()
+    for hour, crop in zip((12, 13), sorted(data.glob("two-cameras/image_train/*.jpg")), strict=False):
+        shutil.copy(crop, folder / f"20240501_{hour}0000.jpg")
+    library.index(folder, crops=True, timezone="UTC")
+    first, second = library.tracks()
+    assert sha256(first.source) in map(sha256, library.export_clip(first, tmp_path / "out").files)
+    with pytest.raises(UsageError, match="picture"):
+        library.footage.playable(first)
+    assert library.forget(before="2024-05-01 13:00").files == 1
+    library.index(folder, crops=True)
+    assert library.tracks() == [second]

@@ -1,5 +1,6 @@
 """Clips that a browser plays, kept in the library up to a size."""
 
+import os
 import uuid
 from contextlib import suppress
 from dataclasses import dataclass
@@ -56,7 +57,7 @@ def playable(source: Source, path: KeyFrames, best: float, at: float | None, cac
 
     key = f"{stamp(source.fingerprint, source.assumed_fps, first, last, best, at) % 2**64:016x}"
     clip = next(cache.glob(f"{key}_*.mp4"), None) or _made(source, file, (first, last), bounds, best, at, cache / key)
-    clip.touch()
+    os.utime(clip)
     offset, start, end, until = (int(part) / 1000 for part in clip.stem.split("_")[1:])
     times = np.unique(path.times.clip(offset, until))
     times = times[(times >= path.times[0]) & (times <= path.times[-1])]

@@ -19,8 +19,8 @@ def anchors_of(timeline: Timeline, ids: Collection[str]) -> dict[str, Anchor]:
     return {track.id: Anchor.of(track.path, source.fingerprint, source.path) for track, source in found}
 
 
-def reattach(edits: Edits, timeline: Timeline, sources: dict[str, Source]) -> None:
-    """A track that is not found again gets an id that no track has, so that its notes stay in their cases."""
+def reattach(edits: Edits, timeline: Timeline, sources: dict[str, Source]) -> int:
+    """Returns how many were not found again. Those get an id that no track has, so that their notes stay."""
     at_place, sought = defaultdict(list), defaultdict(list)
     for source in sources.values():
         at_place[place_of(source.path)].append(source)
@@ -41,6 +41,7 @@ def reattach(edits: Edits, timeline: Timeline, sources: dict[str, Source]) -> No
             fit, best = max(((edits.anchors[one].fit(track.path), track.id) for track in tracks), default=(0, ""))
             renamed[one] = best if fit >= SAME else "x" + one[1:]
     edits.rename(renamed)
-    for lost in set(renamed.values()):
-        del edits.anchors[lost]
-    edits.anchors |= anchors_of(timeline, set(renamed.values()))
+    ids_now = set(renamed.values())
+    found = anchors_of(timeline, ids_now)
+    edits.anchors = {one: anchor for one, anchor in edits.anchors.items() if one not in ids_now} | found
+    return len(ids_now - found.keys())

@@ -48,7 +48,12 @@ class Part:
         """For the library's writer, after files were read or found."""
         if self._store.edits.read().anchors:
             with self._editing() as edits:
-                reattach(edits, self._reader.timeline(), self._store.sources())
+                lost = reattach(edits, self._reader.timeline(), self._store.sources())
+            if lost:
+                self._progress.note(
+                    f"Of the tracks that you corrected, linked or saved to a case, {lost} could not be found in the "
+                    "changed footage. Notes on them stay in their cases."
+                )
 
 
 def slots_of(timeline: Timeline, tracks: Tracks) -> np.ndarray:

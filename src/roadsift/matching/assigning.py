@@ -81,7 +81,7 @@ def chosen(weights: Pairs, probabilities: np.ndarray) -> Pairs:
 
     order = np.argsort(-probabilities, kind="stable")
     best = [order[np.unique(side[order], return_index=True)[1]] for side in (weights.rows, weights.columns)]
-    kept = np.intersect1d(*best)
+    kept = np.intersect1d(best[0], best[1])
     if not len(kept):
         return weights[kept]
     # Belief propagation is too sure when look-alikes could swap partners, as buses of one fleet can.

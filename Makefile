@@ -2,6 +2,7 @@ PYTHON ?= python3
 DATA ?= ../shared/data
 QUERY ?= a red car
 BIN := .venv/bin
+ROADSIFT := $(BIN)/roadsift$(if $(FOOTAGE),, --library build/demo/library)
 # Recipes read these from the environment, so that spaces and quotes in them stay as they are.
 export FOOTAGE QUERY DATA
 
@@ -9,14 +10,16 @@ export FOOTAGE QUERY DATA
 
 run: .venv/.installed $(if $(FOOTAGE),,build/demo/street/bikes.mp4)
 ifdef FOOTAGE
-	$(BIN)/roadsift index "$$FOOTAGE" || [ $$? -eq 1 ]
-	$(BIN)/roadsift search "$$QUERY" --limit 10 --sheet build/hits.png
+	$(ROADSIFT) index "$$FOOTAGE" || [ $$? -eq 1 ]
 else
-	$(BIN)/roadsift --library build/demo/library index build/demo/street
-	$(BIN)/roadsift --library build/demo/library search "$$QUERY" --limit 10 --sheet build/hits.png
+	$(ROADSIFT) index build/demo/street
 endif
+	$(ROADSIFT) search "$$QUERY" --limit 10 --sheet build/hits.png
+	@if [ -t 0 ] && [ -t 1 ]; then $(ROADSIFT) serve; else echo "To open the page, run: $(ROADSIFT) serve"; fi
 
 test: .venv/.dev build/demo/street/bikes.mp4
+	@command -v "$${CHROMIUM:-chromium}" >/dev/null || echo "The page's tests are skipped without Chromium." \
+		"Get it with 'sudo apt-get install chromium', or set CHROMIUM to a Chrome of your own."
 	$(BIN)/pytest
 
 lint: .venv/.dev

@@ -5,12 +5,26 @@ from typing import Annotated
 
 import typer
 
-from roadsift.cli import cameras, cases, corrections, evaluate, export, footage, models, search, study, surveys, train
+from roadsift.cli import (
+    cameras,
+    cases,
+    corrections,
+    evaluate,
+    export,
+    footage,
+    models,
+    search,
+    serve,
+    study,
+    surveys,
+    train,
+)
 from roadsift.cli.options import AsJson, Device, LibraryPath, Timezone, open_library, remember
 from roadsift.cli.output import complain, counted, duration, print_json, printable
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.add_typer(search.app)
+app.add_typer(serve.app)
 app.add_typer(surveys.app)
 app.add_typer(footage.app)
 app.add_typer(cameras.app, name="cameras")

@@ -15,7 +15,7 @@ from platformdirs import user_data_path
 from roadsift.errors import UsageError
 from roadsift.footage.files import find_media
 from roadsift.inference.engine import Engine
-from roadsift.inference.runner import choose_device
+from roadsift.inference.runner import choose_device, urgently
 from roadsift.intake import cameras
 from roadsift.intake.forgetting import Forgotten
 from roadsift.intake.report import IndexReport, Request
@@ -31,7 +31,7 @@ from roadsift.models.choice import DEFAULT_MODELS, choose_models
 from roadsift.progress import Progress
 from roadsift.search.filters import Filters, Moment, Names, known_labels
 from roadsift.search.looks import RIVALS
-from roadsift.search.photos import Photo
+from roadsift.search.photos import Photo, candidates, pixels_of
 from roadsift.search.queries import Query, Searcher
 from roadsift.search.ranking import Hit
 from roadsift.search.space import IdentitySpace
@@ -73,6 +73,11 @@ class Library(Catalogue):
         self._searcher = Searcher(self._progress)
         self._follower = Follower(self._searcher)
         self._engines = lru_cache(2)(lambda models, device: Engine(models, device, self._progress))
+
+    @property
+    def exists(self) -> bool:
+        """False until something has been indexed."""
+        return self._store.follow_manifest()
 
     def index(
         self,
@@ -140,6 +145,21 @@ class Library(Catalogue):
         sentences, example = [text] if isinstance(text, str) else text, None if like is None else id_of(like)
         query = Query(sentences, photo, box, example, ids_of(right), ids_of(wrong), limit, rerank, filters)
         return self._reader.read(lambda now: self._searcher.answer(query, now, self._engines(now.models, "cpu")))
+
+    @urgently()
+    def vehicles_in(self, photo: Photo) -> list[list[float]]:
+        """The boxes to choose from in a photo, most prominent first. A crop has none."""
+        return candidates(pixels_of(photo), self._engine("cpu").spotter)[0].tolist()
+
+    def warm(self) -> None:
+        """Load now the models and the columns that the first searches would wait for."""
+        engine = self._engine("cpu")
+        engine.text.embed_fixed(RIVALS)
+        engine.text.embed(["a vehicle"])
+        if self.exists:
+            for hit in self.search("a shiny car that turns left behind a van", limit=1):
+                self.search(like=hit, limit=1)
+        engine.load()
 
     def journeys(self, confidence: float | None = None, **filters: Unpack[Filters]) -> JourneyList:
         """The vehicles that more than one camera saw, with at least some confidence: 0.6 by default."""

@@ -29,24 +29,27 @@ def embedded(
     photo: Photo, box: Sequence[float] | None, engine: Engine, progress: Progress
 ) -> tuple[np.ndarray, np.ndarray]:
     """The look and the texture of the vehicle that is meant."""
-    if isinstance(photo, Image.Image | np.ndarray):
-        pixels = as_rgb(photo)
-    elif (path := Path(photo).expanduser()).is_file():
-        pixels = read_picture(path).pixels
-    else:
-        raise UsageError(f"The photo {photo} does not exist.")
+    pixels = pixels_of(photo)
     crop = vehicle_in(pixels, engine.spotter, progress) if box is None else boxed(pixels, box)
     return engine.embedder.start(from_afar(crop))()
 
 
-def vehicle_in(photo: np.ndarray, spotter: Spotter, progress: Progress) -> np.ndarray:
-    """A crop as it is, or the most prominent vehicle cut out of a scene."""
-    size = np.array(photo.shape[1::-1])
+def pixels_of(photo: Photo) -> np.ndarray:
+    if isinstance(photo, Image.Image | np.ndarray):
+        return as_rgb(photo)
+    if not (path := Path(photo).expanduser()).is_file():
+        raise UsageError(f"The photo {photo} does not exist.")
+    return read_picture(path).pixels
+
+
+def candidates(photo: np.ndarray, spotter: Spotter) -> tuple[np.ndarray, bool]:
+    """The boxes that may be meant, most prominent first and none for a crop; and whether a vehicle is sure."""
+    size, none = np.array(photo.shape[1::-1]), np.empty((0, 4))
     if size.max() <= _LARGEST_CROP:
-        return photo
+        return none, True
     found = spotter.start(photo)()
     is_vehicle = found.vehicle >= _FOUND
-    if is_vehicle.any():
+    if is_sure := bool(is_vehicle.any()):
         boxes, scores = found.boxes[is_vehicle], found.vehicle[is_vehicle]
     else:
         # From above, a detector takes a car for a phone or a toaster.
@@ -54,20 +57,27 @@ def vehicle_in(photo: np.ndarray, spotter: Spotter, progress: Progress) -> np.nd
         boxes, scores = found.boxes[is_thing], found.strength[is_thing]
     spans = sizes(boxes) / size
     if not len(boxes) or ((spans.max(1) >= _FILLS) & (spans.min(1) >= _FILLS / 2)).any():
-        if not is_vehicle.any():
+        return none, is_sure
+    off_centre = np.linalg.norm(centres(boxes) / size - 0.5, axis=1)
+    return boxes[np.argsort(-np.sqrt(areas(boxes)) * scores * (1 - off_centre))], is_sure
+
+
+def vehicle_in(photo: np.ndarray, spotter: Spotter, progress: Progress) -> np.ndarray:
+    """A crop as it is, or the most prominent vehicle cut out of a scene."""
+    boxes, is_sure = candidates(photo, spotter)
+    if not len(boxes):
+        if not is_sure:
             progress.note("No vehicle was found in the photo, so all of it is used. If it is a scene, give --box.")
         return photo
-    off_centre = np.linalg.norm(centres(boxes) / size - 0.5, axis=1)
-    order = np.argsort(-np.sqrt(areas(boxes)) * scores * (1 - off_centre))
-    first, *others = (",".join(f"{side:.0f}" for side in box) for box in boxes[order[:4]])
-    if not is_vehicle.any():
+    first, *others = (",".join(f"{side:.0f}" for side in box) for box in boxes[:4])
+    if not is_sure:
         progress.note(f"The photo shows no sure vehicle; searching for the thing at {first}. For another, give --box.")
     elif others:
         progress.note(
             f"The photo shows {len(boxes)} vehicles; searching for the one at {first}. "
             f"For another, give --box, such as {' or '.join(others)}."
         )
-    return cut_out(photo, boxes[order[0]])
+    return cut_out(photo, boxes[0])
 
 
 def boxed(photo: np.ndarray, box: Sequence[float]) -> np.ndarray:

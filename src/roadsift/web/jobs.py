@@ -1,0 +1,128 @@
+"""Load the models and index in the background, and tell how far that is."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
+
+from roadsift.errors import RoadsiftError
+from roadsift.progress import Advance, Progress, Unit
+
+_MOST_NOTES = 100
+
+
+class _StoppedError(Exception):
+    pass
+
+
+@dataclass(eq=False)
+class _Task:
+    title: str
+    total: float
+    unit: Unit
+    done: float = 0.0
+    began: float = field(default_factory=time.monotonic)
+
+    def summary(self) -> dict[str, Any]:
+        rate = self.done / max(time.monotonic() - self.began, 1e-3)
+        share, left = min(self.done / max(self.total, 1e-9), 1), max(self.total - self.done, 0) / rate if rate else None
+        return {"title": self.title, "unit": self.unit, "share": share, "rate": rate, "seconds_left": left}
+
+
+class Job:
+    """Work on a thread of its own."""
+
+    def __init__(self, subject: str, work: Callable[[], Any]) -> None:
+        self.subject, self.state, self.is_stopping = subject, "running", False
+        self.tasks: list[_Task] = []
+        self.notes: list[str] = []
+        self._began = time.time()
+        self._result: Any = None
+        self._error: str | None = None
+        self.thread = threading.Thread(target=self._run, args=[work], daemon=True)
+        self.thread.start()
+
+    def summary(self) -> dict[str, Any]:
+        told = {"state": self.state, "subject": self.subject, "began": self._began, "notes": self.notes[:_MOST_NOTES]}
+        tasks = [task.summary() for task in self.tasks.copy()]
+        return told | {"stopping": self.is_stopping, "tasks": tasks, "result": self._result, "error": self._error}
+
+    def _run(self, work: Callable[[], Any]) -> None:
+        _CURRENT.set(self)
+        try:
+            with noting(self.notes):
+                self._result, self.state = work(), "done"
+        except _StoppedError:
+            self.state = "stopped"
+        except Exception as error:
+            if not isinstance(error, RoadsiftError | OSError):
+                logging.exception("Working on %r failed", self.subject)
+            self._error, self.state = str(error) or type(error).__name__, "failed"
+
+
+_CURRENT: ContextVar[Job | None] = ContextVar("job", default=None)
+_NOTES: ContextVar[list[str] | None] = ContextVar("notes", default=None)
+
+
+@contextmanager
+def noting(notes: list[str]) -> Iterator[list[str]]:
+    """Gather the notes that this thread's calls make."""
+    earlier = _NOTES.set(notes)
+    try:
+        yield notes
+    finally:
+        _NOTES.reset(earlier)
+
+
+class JobProgress(Progress):
+    """Reports to the job that is calling. Searches, which share the library with it, are not heard."""
+
+    @contextmanager
+    def task(self, title: str, total: float, unit: Unit) -> Iterator[Advance]:
+        job, task = _CURRENT.get(), _Task(title, total, unit)
+        tasks = job.tasks if job else []
+
+        def advance(amount: float) -> None:
+            task.done += amount
+            if job and job.is_stopping:
+                raise _StoppedError
+
+        tasks.append(task)
+        try:
+            yield advance
+        finally:
+            tasks.remove(task)
+
+    def note(self, text: str) -> None:
+        if (notes := _NOTES.get()) is not None:
+            notes.append(text)
+
+
+class Jobs:
+    def __init__(self, warm: Callable[[], None]) -> None:
+        self._lock = threading.Lock()
+        self.warming = Job("models", warm)
+        self.indexing: Job | None = None
+
+    def start_indexing(self, subject: str, work: Callable[[], Any]) -> None:
+        with self._lock:
+            if self.indexing and self.indexing.state == "running":
+                raise RoadsiftError(f"{self.indexing.subject} is being indexed. Wait for it, or stop it.")
+            self.indexing = Job(subject, work)
+
+    def stop_indexing(self) -> None:
+        if self.indexing:
+            self.indexing.is_stopping = True
+
+    def finish(self, seconds: float) -> None:
+        """A model that is still at work when the interpreter ends can crash it."""
+        self.stop_indexing()
+        for job in filter(None, (self.warming, self.indexing)):
+            job.thread.join(seconds)
+
+    def summary(self) -> dict[str, Any]:
+        return {"warming": self.warming.summary(), "indexing": self.indexing and self.indexing.summary()}

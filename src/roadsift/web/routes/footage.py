@@ -1,0 +1,100 @@
+from pathlib import Path
+
+from fastapi import APIRouter
+
+from roadsift.footage.pictures import MAX_PIXELS
+from roadsift.search.filters import MOTIONS
+from roadsift.tracks.labels import COLOURS, TYPES, UNKNOWN
+from roadsift.web.folders import listing, typed_path
+from roadsift.web.replies import Json
+from roadsift.web.routes.shared import MOST_TRACKS, Fields, Opened, Period, Server
+from roadsift.web.uploads import MOST_BYTES
+
+router = APIRouter(tags=["Footage"])
+
+
+class Place(Fields):
+    path: str
+    """The whole path of a folder or a file on the machine that serves."""
+
+
+class Indexing(Place):
+    camera: str | None = None
+    """A name, or a pattern such as `{camera}_*`."""
+    start: str | None = None
+    """When the footage starts."""
+    timezone: str | None = None
+    fps: float | None = None
+    """The rate of streams without timestamps."""
+    crops: bool | None = None
+    """Each picture is one vehicle, already cut out."""
+    restore: bool = False
+    """Bring back what was forgotten."""
+
+
+class Forgetting(Period):
+    camera: tuple[str, ...] = ()
+    file: str | None = None
+    """The whole path of a file or a folder."""
+    track: str | None = None
+    dry_run: bool = False
+    """Only say what would go."""
+
+
+@router.get("/library")
+def library_facts(library: Opened) -> Json:
+    """What `roadsift info --json` prints, with the `colours`, `types` and `motions` to filter by, and the `limits`."""
+    held = library.info() if library.exists else {"path": str(library.path), "files": 0, "tracks": 0, "labels": []}
+    limits = {"photo_bytes": MOST_BYTES, "photo_pixels": MAX_PIXELS, "tracks": MOST_TRACKS}
+    return Json(held | {"colours": [*COLOURS, UNKNOWN], "types": TYPES, "motions": list(MOTIONS), "limits": limits})
+
+
+@router.get("/folders")
+def folders(path: str | None = None) -> Json:
+    """The `folders` in one folder, by default the user's home, and how many `videos` and `pictures` lie in it."""
+    return Json(listing(typed_path(path) if path else Path.home()))
+
+
+@router.get("/jobs")
+async def jobs(server: Server) -> Json:
+    """`warming`, which loads the models, and the last `indexing`. Each has a `state` (running, done, stopped or
+    failed), its `tasks` with the `share` done and the `seconds_left`, `notes`, and a `result` or an `error`.
+    """
+    return Json(server.jobs.summary())
+
+
+@router.post("/indexing", status_code=202)
+def start_indexing(server: Server, asked: Indexing) -> Json:
+    """Index a folder in the background. Everything but changing cameras and forgetting works meanwhile."""
+    path, options = typed_path(asked.path), asked.model_dump(exclude={"path"})
+    server.jobs.start_indexing(str(path), lambda: server.library.index(path, **options).summary())
+    return Json(server.jobs.summary(), 202)
+
+
+@router.delete("/indexing")
+def stop_indexing(server: Server) -> Json:
+    """What is finished stays, and indexing the folder again carries on from there."""
+    server.jobs.stop_indexing()
+    return Json(server.jobs.summary())
+
+
+@router.get("/missing")
+def missing(library: Opened) -> Json:
+    """The paths of indexed files that are no longer where they were."""
+    return Json([str(path) for path in library.footage.missing()])
+
+
+@router.post("/locate")
+def locate(library: Opened, asked: Place) -> Json:
+    """Look there for footage that has moved, by its SHA-256. Gives what was `found` and what is still `missing`."""
+    return Json(library.footage.locate([typed_path(asked.path)]).summary())
+
+
+@router.post("/forget")
+def forget(library: Opened, asked: Forgetting) -> Json:
+    """Remove tracks, views and cached clips from the library for good. Gives how many, and that `in_words`.
+    The footage itself is not touched.
+    """
+    file = typed_path(asked.file) if asked.file is not None else None
+    gone = library.forget(camera=asked.camera or None, file=file, **asked.model_dump(exclude={"camera", "file"}))
+    return Json(gone.summary() | {"in_words": str(gone)})

@@ -1,0 +1,83 @@
+"""Listen on an address, and serve a library there."""
+
+import errno
+import mimetypes
+import re
+import secrets
+import socket
+from pathlib import Path
+
+import uvicorn
+
+from roadsift.errors import UsageError
+from roadsift.library import Library
+from roadsift.web.app import create_app
+from roadsift.web.guards import Guard, is_loopback
+from roadsift.web.jobs import JobProgress, Jobs
+from roadsift.web.routes.shared import Served
+from roadsift.web.uploads import Uploads
+
+USUAL_PORT = 8642
+_SECONDS_TO_END = 10
+
+# Windows' registry may call it plain text, which browsers refuse to run.
+mimetypes.add_type("text/javascript", ".js")
+
+
+def token_for(address: str, given: str | None) -> str | None:
+    """Any address but loopback needs one."""
+    if given is None:
+        return None if is_loopback(address) else secrets.token_urlsafe(24)
+    if not re.fullmatch(r"[A-Za-z0-9._~-]{16,}", given):
+        raise UsageError("A token needs 16 or more letters, digits, dots, dashes or underscores.")
+    return given
+
+
+class Site:
+    """It listens from the moment it is made, and answers once it is run.
+
+    Args:
+        port: 0 takes any that is free. None takes the usual one if that is free.
+    """
+
+    def __init__(self, library: Path | None, host: str, port: int | None, token: str | None) -> None:
+        opened, self._socket = Library(library, progress=JobProgress()), _listening(host, port)
+        self.address, self.port = self._socket.getsockname()[:2]
+        self.token = token_for(self.address, token)
+        self._served = Served(opened, Jobs(opened.warm), Uploads())
+        config = uvicorn.Config(
+            Guard(create_app(self._served), self.token, self.port),
+            ws="none",
+            lifespan="off",
+            log_level="warning",
+            server_header=False,
+            timeout_graceful_shutdown=2,
+        )
+        self._server = uvicorn.Server(config)
+
+    @property
+    def url(self) -> str:
+        host = socket.gethostname() if self.address in ("0.0.0.0", "::") else self.address
+        return f"http://{f'[{host}]' if ':' in host else host}:{self.port}/" + f"?token={self.token}" * bool(self.token)
+
+    def run(self) -> None:
+        try:
+            self._server.run([self._socket])
+        finally:
+            self._served.jobs.finish(_SECONDS_TO_END)
+
+    def stop(self) -> None:
+        self._server.should_exit = True
+
+
+def _listening(host: str, port: int | None) -> socket.socket:
+    where = host.strip("[]"), USUAL_PORT if port is None else port
+    try:
+        listener = socket.create_server(where, family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        if port is None and error.errno == errno.EADDRINUSE:
+            return _listening(host, 0)
+        raise UsageError(f"Cannot listen: {error.strerror}. Give another --host or --port.") from error
+    # asyncio leaves this off for such a socket, and each answer would wait 40 ms between its head and its body.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener

@@ -1,0 +1,42 @@
+// Talk to the server. A failure is an Error with a message fit to show, and the answer's status.
+
+import { h } from "./dom.js";
+import { asParams } from "./route.js";
+
+export function url(path, query = {}) {
+  return `/api/${path}?${asParams(query)}`.replace(/\?$/, "");
+}
+
+export function trackPath(id, rest = "") {
+  return `tracks/${encodeURIComponent(id)}${rest}`;
+}
+
+export async function get(path, query) {
+  return send("GET", path, undefined, query);
+}
+
+export async function send(method, path, body, query) {
+  return (await request(method, url(path, query), body)).json();
+}
+
+/** Save the answer as a file. Gives how many things the server had to leave out of it. */
+export async function download(path, query, body) {
+  const answer = await request(body ? "POST" : "GET", url(path, query), body);
+  const [, encoded, plain] = answer.headers.get("Content-Disposition").match(/filename(?:\*=utf-8''(.+)|="(.+)")/);
+  const href = URL.createObjectURL(await answer.blob());
+  h("a", { href, download: plain ?? decodeURIComponent(encoded) }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60_000);
+  return Number(answer.headers.get("Left-Out"));
+}
+
+async function request(method, address, body) {
+  const isJson = body !== undefined && !(body instanceof Blob);
+  const content = isJson ? { body: JSON.stringify(body), headers: { "Content-Type": "application/json" } } : { body };
+  const answer = await fetch(address, { method, ...content }).catch(() => {
+    throw new Error("roadsift does not answer. Check that it is still running, and try again.");
+  });
+  if (answer.ok) return answer;
+  if (answer.status === 401) location.reload();
+  const { error } = await answer.json().catch(() => ({ error: `${answer.statusText}.` }));
+  throw Object.assign(new Error(error), { status: answer.status });
+}

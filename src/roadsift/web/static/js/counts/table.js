@@ -1,0 +1,89 @@
+// Counts with a row for each interval, and a group of columns for each line and direction.
+
+import { fill, h } from "../dom.js";
+import { capital, clock, day, number, percent } from "../format.js";
+import { button } from "../widgets.js";
+import { openCell } from "./cell.js";
+
+const PAGE = 100;
+const ARROWS = { up: "↑ up", down: "↓ down", left: "← left", right: "→ right" };
+
+const gateOf = ({ line, direction }) => `${line} ${ARROWS[direction] ?? direction}`;
+const minutes = (iso) => clock(iso).replace(/:00$/, "");
+const isMissing = (cells) => cells.every((cell) => cell.count === null);
+
+export function countTable(cells) {
+  const [gates, classes] = [gateOf, (cell) => cell.type].map((name) => [...new Set(cells.map(name))]);
+  const columns = classes.length > 1 ? [...classes, null] : classes;
+  const rows = withGapsJoined([...Map.groupBy(cells, (cell) => cell.start).values()]);
+
+  function numbers(some, time) {
+    const byGate = Map.groupBy(some, gateOf);
+    return gates.flatMap((gate) =>
+      columns.map((type, place) => {
+        const ids = byGate
+          .get(gate)
+          .filter((cell) => type === null || cell.type === type)
+          .flatMap((cell) => cell.tracks);
+        const title = `${gate}, ${type ?? "all classes"}, ${time}`;
+        const opener = () =>
+          h("button.count", { title, "data-key": title, onclick: () => openCell(title, ids) }, number(ids.length));
+        return h(
+          `td${place ? "" : ".first"}${type === null ? ".total" : ""}`,
+          ids.length ? opener() : h("span.faint", "0"),
+        );
+      }),
+    );
+  }
+
+  function row(some, place) {
+    const [{ start, coverage }, { end }] = [some[0], some.at(-1)];
+    const guess = some.some((cell) => cell.time_is_guess) ? "~" : "";
+    const time = `${guess}${minutes(start)} – ${isMissing(some) && day(end) !== day(start) ? `${day(end)}, ` : ""}${minutes(end)}`;
+    const date = day(start) !== (place && day(rows[place - 1][0].start)) && h("small", day(start));
+    const name = h("th", { scope: "row" }, date, time);
+    if (isMissing(some))
+      return h("tr.missing", name, h("td", { colspan: 1 + gates.length * columns.length }, "No footage"));
+    const share = h(
+      coverage < 1 ? "span.partial" : "span.faint",
+      { title: "The share of the interval that footage covers" },
+      coverage < 0.01 ? "<1%" : percent(coverage),
+    );
+    return h("tr", name, h("td", share), numbers(some, `${day(start)} ${time}`));
+  }
+
+  const head = h(
+    "thead",
+    h(
+      "tr",
+      h("th", { rowspan: 2 }, "Interval"),
+      h("th", { rowspan: 2 }, "Footage"),
+      gates.map((gate) => h("th.first.gate", { colspan: columns.length }, gate)),
+    ),
+    h(
+      "tr",
+      gates.map(() => columns.map((type, place) => h(place ? "th" : "th.first", capital(type ?? "total")))),
+    ),
+  );
+  const [body, more] = [h("tbody"), h("div.row.middle")];
+  function extend() {
+    const from = body.children.length;
+    body.append(...rows.slice(from, from + PAGE).map((some, place) => row(some, from + place)));
+    fill(more, from + PAGE < rows.length && button("Show later intervals", extend));
+  }
+  extend();
+  const foot = rows.length > 1 && h("tfoot", h("tr", h("th", "All"), h("td"), numbers(cells, "all intervals")));
+  const advice =
+    "Choose a number to check the vehicles behind it. An interval that is partly covered is not scaled up.";
+  return [h("div.scrolls", h("table.counts", head, body, foot)), more, h("small", advice)];
+}
+
+/** A night without footage takes one row. */
+function withGapsJoined(intervals) {
+  const rows = [];
+  for (const cells of intervals) {
+    if (rows.length && isMissing(cells) && isMissing(rows.at(-1))) rows.at(-1)[1] = cells.at(-1);
+    else rows.push(isMissing(cells) ? [cells[0], cells.at(-1)] : cells);
+  }
+  return rows;
+}

@@ -1,0 +1,34 @@
+// Numbers and times as text. The server gives times on their camera's clock, and they are shown as they are.
+
+const DAY = new Intl.DateTimeFormat("en-GB", { day: "numeric", month: "short", year: "numeric", timeZone: "UTC" });
+
+export const day = (iso) => DAY.format(new Date(iso.slice(0, 10)));
+export const clock = (iso) => iso.slice(11, 19);
+export const moment = (iso) => `${day(iso)}, ${clock(iso)}`;
+export const when = (track) => `${track.time_is_guess ? "~" : ""}${clock(track.start)}, ${day(track.start)}`;
+export const number = (value) => value.toLocaleString("en-GB");
+export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
+export const percent = (share) => `${Math.floor(100 * share + 1e-9)}%`;
+export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+export const label = (track) => capital(track.colour === "unknown" ? track.type : `${track.colour} ${track.type}`);
+
+export function span(first, last) {
+  return `${moment(first)} – ${day(first) === day(last) ? clock(last) : moment(last)}`;
+}
+
+export function duration(seconds) {
+  const whole = Math.round(Math.abs(seconds));
+  if (whole < 60) return `${+Math.abs(seconds).toFixed(whole < 10 ? 1 : 0)} s`;
+  const [hours, minutes] = [Math.floor(whole / 3600), Math.floor(whole / 60) % 60];
+  if (hours >= 100) return `${number(Math.floor(hours / 24))} days ${hours % 24} h`;
+  return hours ? `${hours} h ${minutes} min` : `${minutes} min ${whole % 60} s`;
+}
+
+export const shift = (seconds) => `${seconds < 0 ? "−" : "+"}${duration(seconds)}`;
+
+/** An instant, in milliseconds, as ISO 8601 on the clock of a zone. */
+export function inZone(instant, timeZone) {
+  const style = { timeZone, timeZoneName: "longOffset" };
+  const text = new Date(instant).toLocaleString("sv-SE", style).replace("−", "-");
+  return text.replace(" ", "T").replace(/ GMT$/, "+00:00").replace(" GMT", "");
+}

@@ -1,0 +1,89 @@
+// What journeys add up to: who went from where to where, how long it took, and which clocks seem wrong.
+
+import { url } from "../api.js";
+import { changeCameras } from "../cameras.js";
+import { h } from "../dom.js";
+import { duration, number, shift } from "../format.js";
+import { amended } from "../route.js";
+import { store } from "../store.js";
+import { button, downloadButton, notice, section, table } from "../widgets.js";
+
+export function exporter(text, query, format, table) {
+  return downloadButton(text, () => ["journeys/export", { ...query, format, table }]);
+}
+
+export function clockHints(clocks) {
+  return clocks.map(({ camera, shift: seconds, certain, against }) => {
+    const text = `The clock of ${camera} ${certain ? "is" : "may be"} ${duration(seconds)} ${seconds > 0 ? "behind" : "ahead of"} ${against.join(", ")}.`;
+    const more = certain ? "Travel times here allow for that." : "Or the road is just slower one way.";
+    const total = () => store.cameras.find(({ name }) => name === camera).correction + seconds;
+    return notice(
+      "warn",
+      `${text} ${more}`,
+      button(`Shift it ${shift(seconds)}`, () => changeCameras("clock", { camera, shift: total() })),
+    );
+  });
+}
+
+export function originsAndDestinations(flows, chosen, query) {
+  const cameras = [...new Set(flows.flatMap((flow) => [flow.origin, flow.destination]))].sort();
+  const most = Math.max(...flows.map((flow) => flow.count));
+  function cell(origin, destination, ordered) {
+    const flow = flows.findIndex(
+      (one) => one.origin === origin && one.destination === destination && one.ordered === ordered,
+    );
+    if (flow < 0) return h("span.faint", origin === destination ? "–" : "0");
+    const { count } = flows[flow];
+    const href = amended({ flow: flow === chosen ? null : flow, page: null });
+    return h("a.heat", { href, "aria-current": flow === chosen, style: { "--heat": count / most } }, number(count));
+  }
+  const matrix = (corner, ordered) =>
+    flows.some((flow) => flow.ordered === ordered) &&
+    table(
+      [corner, ...cameras],
+      cameras.map((origin) => [origin, ...cameras.map((destination) => cell(origin, destination, ordered))]),
+    );
+  const hint = h("small", "Choose a number to list its journeys.");
+  return section(
+    "Origins and destinations",
+    exporter("CSV", query, "csv", "od"),
+    matrix("From ↓ to →", true),
+    matrix("Direction unknown", false),
+    hint,
+  );
+}
+
+export function travelTimes(legs, query) {
+  if (!legs.length) {
+    return section(
+      "Travel times",
+      [],
+      h(
+        "p.faint",
+        "These need videos whose times are no guesses. Add their folder again under Footage, and give its start.",
+      ),
+    );
+  }
+  const row = (leg) => [
+    `${leg.origin} → ${leg.destination}`,
+    number(leg.count),
+    duration(leg.median_seconds),
+    `${duration(leg.p15_seconds)} – ${duration(leg.p85_seconds)}`,
+  ];
+  const [href, plot] = [url("journeys/plot", query), h("details", h("summary", "Plot through the day"))];
+  // Under the same address, the browser would show the picture that it has.
+  const picture = () =>
+    h("img", {
+      src: url("journeys/plot", { ...query, revision: store.revision }),
+      alt: "Travel time against time of departure",
+    });
+  plot.addEventListener("toggle", () => plot.append(h("a.plot", { href, target: "_blank" }, picture())), {
+    once: true,
+  });
+  return section(
+    "Travel times",
+    exporter("CSV", query, "csv", "times"),
+    table(["Leg", "Vehicles", "Median", "15% to 85%"], legs.map(row)),
+    plot,
+  );
+}

@@ -1,0 +1,133 @@
+import { get, send } from "../api.js";
+import { fill, h } from "../dom.js";
+import { FILTERS, filterBar } from "../filters.js";
+import { counted, duration, number, percent } from "../format.js";
+import { amend, amended, link, pick } from "../route.js";
+import { changed, store } from "../store.js";
+import { card, thumbnail } from "../tracks/cards.js";
+import { button, empty, heading, panel, section, select, whenChanged } from "../widgets.js";
+import { clockHints, exporter, originsAndDestinations, travelTimes } from "./tables.js";
+
+const PAGE = 24;
+const CONFIDENCES = ["0.3", "0.6", "0.8", "0.9"].map((least) => [least, `At least ${percent(Number(least))} sure`]);
+const ORDERS = [
+  ["time", "Earliest first"],
+  ["doubt", "Least sure first"],
+];
+
+export function journeysView(root) {
+  const filters = filterBar(["camera", "time", "colour", "type"]);
+  const chooser = (name, title, options) =>
+    select(options, null, {
+      "aria-label": title,
+      onchange: ({ target }) => amend({ [name]: target.value, page: null }),
+    });
+  const [confidence, order] = [chooser("confidence", "Confidence", CONFIDENCES), chooser("order", "Order", ORDERS)];
+  const { node, refresh } = panel(
+    (query, listing) => Promise.all([get("journeys", { ...query, ...listing }), get("links")]),
+    ([found, verdicts], query, listing) => [
+      found.flows.length ? overview(found, query, listing) : nothing(),
+      verdicts.length > 0 && decisions(verdicts),
+    ],
+  );
+  const about = "The same vehicle, seen by more than one camera. A match is a lead to check.";
+  fill(root, heading("Journeys", about, confidence, order), filters.node, node);
+  const show = whenChanged(refresh);
+  // The number of a flow or of a page means nothing once other journeys are asked for.
+  let asked;
+  return (params) => {
+    filters.update(params);
+    [confidence.value, order.value] = [params.get("confidence") ?? "0.6", params.get("order") ?? "time"];
+    const query = pick(params, [...FILTERS, "confidence"]);
+    const isAnother = asked && asked !== JSON.stringify(query);
+    asked = JSON.stringify(query);
+    if (isAnother && (params.has("flow") || params.has("page")))
+      return amend({ flow: null, page: null }, { replace: true });
+    const flow = params.has("flow") ? Number(params.get("flow")) : null;
+    show(query, { flow, order: order.value, offset: PAGE * Number(params.get("page")), limit: PAGE }, store.revision);
+  };
+}
+
+function nothing() {
+  if (store.cameras.length < 2) {
+    return empty(
+      "journeys",
+      "Journeys need two cameras",
+      "Add footage from another camera.",
+      h("a.button", { href: link("footage") }, "Add a folder"),
+    );
+  }
+  const advice =
+    "That is normal for cameras on different roads. Ask for less confidence, or link two sightings yourself after “More like this”.";
+  return empty("journeys", "No vehicle was matched between cameras", advice);
+}
+
+function overview({ journeys, tracks, total, flows, legs, clocks }, query, { flow, offset }) {
+  const route = flows[flow] && `${flows[flow].origin} ${flows[flow].ordered ? "→" : "↔"} ${flows[flow].destination}`;
+  const actions = [
+    flow !== null && h("a.button.quiet", { href: amended({ flow: null, page: null }) }, "Show all"),
+    exporter("CSV", query, "csv"),
+    exporter("XLSX", query, "xlsx"),
+  ];
+  const turn = (text, step) => button(text, () => amend({ page: offset / PAGE + step || null }), { "data-key": text });
+  const place = h(
+    "span.faint",
+    `${number(Math.min(offset + 1, total))} to ${number(offset + journeys.length)} of ${number(total)}`,
+  );
+  const pager = h(
+    "div.row.middle",
+    offset > 0 && turn("Previous", -1),
+    place,
+    offset + PAGE < total && turn("Next", 1),
+  );
+  const list = h(
+    "ul.journeys",
+    journeys.map((one) => journey(one, tracks)),
+  );
+  return [
+    clockHints(clocks),
+    h("div.pair.roomier", originsAndDestinations(flows, flow, query), travelTimes(legs, query)),
+    section([counted(total, "journey"), route && `: ${route}`], actions, list, (total > PAGE || offset > 0) && pager),
+  ];
+}
+
+function judge(tracks, same) {
+  return send("PUT", "links", { tracks, same }).then(changed);
+}
+
+function journey({ tracks: ids, confidence, seconds, links }, known) {
+  const tracks = ids.map((id) => known[id]).filter(Boolean);
+  function linkRow({ tracks: ends, confidence, confirmed }) {
+    const cameras = ends.map((id) => known[id]?.camera).join(" and ");
+    const same = { glyph: "right", "aria-pressed": confirmed, "data-key": ends.join() };
+    return h(
+      "div.row",
+      links.length > 1 && h("span.link", `${cameras}: ${percent(confidence)}`),
+      button(confirmed ? "Confirmed" : "Confirm", () => judge(ends, confirmed ? null : true), same),
+      button("Reject", () => judge(ends, false), { glyph: "close" }),
+    );
+  }
+  const sureness = links.every((one) => one.confirmed) ? "Confirmed by you" : `${percent(confidence)} sure`;
+  return h(
+    "li.journey",
+    h("header", h("b", sureness), seconds !== null && h("span.faint", `Took ${duration(seconds)}`)),
+    h(
+      "ul.stops",
+      tracks.map((track) => card(track, tracks)),
+    ),
+    links.map(linkRow),
+  );
+}
+
+function decisions(verdicts) {
+  const picture = (id) =>
+    h("a.button.quiet.pictured", { href: amended({ track: id }), title: `Open ${id}` }, thumbnail({ id }));
+  const row = ({ tracks, same }) =>
+    h(
+      "li.row",
+      tracks.map(picture),
+      h("span.link", same ? "The same vehicle" : "Different vehicles"),
+      button("Withdraw", () => judge(tracks, null), { glyph: "undo" }),
+    );
+  return section("Your decisions", [], h("ul.decisions", verdicts.map(row)));
+}

@@ -1,0 +1,100 @@
+// Show the view that the address names. A view is a function that fills a node, and gives a function to update it.
+
+import { apiView } from "./manual.js";
+import { camerasView } from "./cameras.js";
+import { casesView } from "./cases.js";
+import { countsView } from "./counts/view.js";
+import { fill, h, isTaken, set } from "./dom.js";
+import { busyStrip } from "./footage/progress.js";
+import { footageView } from "./footage/view.js";
+import { capital } from "./format.js";
+import { icon } from "./icons.js";
+import { journeysView } from "./journeys/view.js";
+import { go, here, link, onRoute } from "./route.js";
+import { acceptPhotos } from "./search/photo.js";
+import { searchView } from "./search/view.js";
+import { catchUp, isIndexing, load, poll, store, watch } from "./store.js";
+import { showTrack } from "./tracks/detail.js";
+import { empty, problem } from "./widgets.js";
+
+const SECTIONS = {
+  search: searchView,
+  journeys: journeysView,
+  counts: countsView,
+  cases: casesView,
+  cameras: camerasView,
+  footage: footageView,
+};
+const VIEWS = new Map([...Object.entries(SECTIONS), ["api", apiView]]);
+
+const main = document.querySelector("main");
+const tabs = new Map(
+  Object.keys(SECTIONS).map((name) => [name, h("a", { href: link(name) }, icon(name), capital(name))]),
+);
+let shown = null;
+
+function render() {
+  const { view, params } = here();
+  if (!VIEWS.has(view)) return go(link("search"), { replace: true });
+  const needs = { footage: false, api: false, cameras: !store.cameras.length, cases: !store.library.files }[view];
+  const make = (needs ?? !store.library.tracks) ? welcome : VIEWS.get(view);
+  if (shown?.make !== make) {
+    shown?.leaving.abort();
+    document.querySelectorAll("dialog").forEach((dialog) => dialog.close());
+    const leaving = new AbortController();
+    shown = { make, leaving, update: make(fill(main), leaving.signal) };
+    scrollTo(0, 0);
+  }
+  document.title = [params.get("q"), view === "api" ? "API" : capital(view), "roadsift"].filter(Boolean).join(" · ");
+  tabs.forEach((tab, name) => set(tab, { "aria-current": name === view ? "page" : null }));
+  // A tab leads back to what it last showed.
+  tabs.get(view)?.setAttribute("href", link(view, { track: null }, new URLSearchParams(params)));
+  shown.update(params);
+  showTrack(params.get("track"));
+}
+
+function welcome(root) {
+  const onward = (text) => h("a.button.primary", { href: link("footage") }, text);
+  const about = "roadsift follows every vehicle in your recordings, so that you can find one by a sentence or a photo.";
+  const none = "No vehicle was found in the footage so far. Add recordings that show traffic.";
+  return () =>
+    fill(
+      root,
+      isIndexing()
+        ? empty(
+            "clock",
+            "Indexing has begun",
+            "Vehicles appear here as soon as the first are found.",
+            onward("See how far it is"),
+          )
+        : empty(
+            "footage",
+            "Start with a folder of footage",
+            store.library.files ? none : about,
+            onward("Add a folder"),
+          ),
+    );
+}
+
+async function start() {
+  try {
+    await Promise.all([load(), poll()]);
+  } catch (error) {
+    return fill(main, problem(error, start));
+  }
+  onRoute(render);
+  watch("change", render);
+  addEventListener("focus", catchUp);
+  busyStrip(document.querySelector("#busy"));
+  acceptPhotos();
+  render();
+}
+
+addEventListener("keydown", (event) => {
+  if (event.key !== "/" || isTaken(event) || document.querySelector("dialog")) return;
+  event.preventDefault();
+  go(tabs.get("search").hash);
+  document.querySelector("[type=search]")?.select();
+});
+fill(document.querySelector("nav"), [...tabs.values()]);
+start();

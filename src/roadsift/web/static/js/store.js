@@ -1,0 +1,64 @@
+// What every view needs to know of the library, kept fresh.
+
+import { get } from "./api.js";
+
+const [BUSY_MS, IDLE_MS, POLLS_A_RELOAD] = [700, 5000, 8];
+
+/** `revision` goes up when what is shown may be out of date. */
+export const store = { library: null, cameras: [], jobs: null, revision: 0 };
+
+const events = new EventTarget();
+let timer;
+let polls = 0;
+
+/** Hear of "change" to the library, or of news of "jobs". */
+export function watch(kind, watcher, signal) {
+  events.addEventListener(kind, watcher, { signal });
+}
+
+export function changed() {
+  store.revision += 1;
+  events.dispatchEvent(new Event("change"));
+}
+
+export async function load() {
+  [store.library, store.cameras] = await Promise.all([get("library"), get("cameras")]);
+}
+
+export async function reload() {
+  await load();
+  changed();
+}
+
+/** The library may have been changed from a terminal or another tab. */
+export async function catchUp() {
+  const earlier = JSON.stringify(store.cameras);
+  await load().catch(() => {});
+  if (!isIndexing() && JSON.stringify(store.cameras) !== earlier) changed();
+}
+
+export function isIndexing() {
+  return store.jobs?.indexing?.state === "running";
+}
+
+export async function poll() {
+  try {
+    await takeJobs(await get("jobs"));
+  } catch {
+    // Whatever the user does next will say that the server is away.
+  }
+  clearTimeout(timer);
+  timer = setTimeout(poll, isIndexing() || store.jobs?.warming.state === "running" ? BUSY_MS : IDLE_MS);
+}
+
+async function takeJobs(jobs) {
+  const stage = (some) => `${some.indexing?.began} ${some.indexing?.state}`;
+  const hasEnded = store.jobs && stage(jobs) !== stage(store.jobs) && jobs.indexing?.state !== "running";
+  store.jobs = jobs;
+  if (hasEnded) await reload();
+  else if (isIndexing() && ++polls % POLLS_A_RELOAD === 0) {
+    // Hits are not moved under the user's hand: only an empty view is drawn again.
+    await (store.library.tracks ? load() : reload());
+  }
+  events.dispatchEvent(new Event("jobs"));
+}

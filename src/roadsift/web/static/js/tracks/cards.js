@@ -1,0 +1,61 @@
+// Tracks as a grid of pictures that the keyboard can move through.
+
+import { trackPath, url } from "../api.js";
+import { h, isTaken } from "../dom.js";
+import { label, when } from "../format.js";
+import { amend, amended } from "../route.js";
+
+/** The tracks beside the one that was last opened, for stepping through them. Hits carry their reasons. */
+export let siblings = [];
+
+export function thumbnail({ id }, number = 0) {
+  return h("img", { src: url(trackPath(id, `/views/${number}`)), alt: "", loading: "lazy", draggable: "false" });
+}
+
+export function showAmong(tracks) {
+  siblings = tracks;
+}
+
+export function card(track, others, tools = []) {
+  function onclick(event) {
+    if (event.ctrlKey || event.metaKey || event.shiftKey) return;
+    event.preventDefault();
+    showAmong(others);
+    amend({ track: track.id });
+  }
+  const states = { Weak: track.weak, "Struck out": track.struck, Retyped: track.retyped, Merged: track.merged?.length };
+  const badges = Object.keys(states).filter((name) => states[name]);
+  const picture = h(
+    "div.picture",
+    thumbnail(track),
+    h(
+      "div.badges",
+      badges.map((name) => h("span.badge", name)),
+    ),
+  );
+  const caption = h("div.caption", h("b", label(track)), h("span", track.camera), h("time", when(track)));
+  const opener = h("a", { href: amended({ track: track.id }), "data-key": track.id, onclick }, picture, caption);
+  return h(
+    `li.card${track.weak || track.struck ? ".weak" : ""}`,
+    { "data-track": track.id },
+    opener,
+    h("div.tools", tools),
+  );
+}
+
+/** `keys` maps a letter to what it does with the id of the card that has the focus. */
+export function grid(cards, keys = {}) {
+  const node = h("ul.grid", cards);
+  node.addEventListener("keydown", (event) => {
+    const current = event.target.closest(".card");
+    if (!current || isTaken(event)) return;
+    const [place, columns] = [cards.indexOf(current), getComputedStyle(node).gridTemplateColumns.split(" ").length];
+    const step = { ArrowLeft: -1, ArrowRight: 1, ArrowUp: -columns, ArrowDown: columns }[event.key];
+    if (!step && !keys[event.key]) return;
+    event.preventDefault();
+    // A card marked wrong goes away, so the focus moves on.
+    cards[place + (step ?? Number(event.key === "w"))]?.querySelector("a").focus();
+    keys[event.key]?.(current.dataset.track);
+  });
+  return node;
+}

@@ -1,0 +1,155 @@
+// One track, opened over whichever view is shown.
+
+import { get, send, trackPath } from "../api.js";
+import { saveToCase } from "../cases.js";
+import { modal } from "../dialogs.js";
+import { h, isTaken } from "../dom.js";
+import { forget } from "../footage/forget.js";
+import { capital, duration, label, percent, when } from "../format.js";
+import { amend, amended, here } from "../route.js";
+import { hasMark, isQuery, searchLike, toggleMark } from "../search/marks.js";
+import { changed, store } from "../store.js";
+import { button, downloadButton, facts, iconButton, notice, panel, toast, whenChanged } from "../widgets.js";
+import { siblings, thumbnail } from "./cards.js";
+import { isCorrected, retyper, striker, undo } from "./corrections.js";
+import { player } from "./player.js";
+
+let open = null;
+
+/** Null closes it. */
+export function showTrack(id) {
+  if (!id) return open?.dialog.close();
+  if (!open?.dialog.isConnected || !open.dialog.open) open = opened();
+  open.show(id, store.revision, hasMark("right", id), siblings.find((one) => one.id === id)?.why);
+}
+
+function opened() {
+  let [current, media] = [null, {}];
+  const beside = (step) =>
+    siblings.some((one) => one.id === current) && siblings[siblings.findIndex((one) => one.id === current) + step];
+  const move = (step) => beside(step) && amend({ track: beside(step).id }, { replace: true });
+  const steps = [iconButton("previous", "Previous", () => move(-1)), iconButton("next", "Next", () => move(1))];
+  const { node, refresh } = panel(
+    (id) => get(trackPath(id)),
+    (track) => {
+      dialog.querySelector("h2").textContent = label(track);
+      const key = [track.id, ...track.merged].join();
+      if (media.key !== key) media = { key, node: h("div.media", player(track), views(track)) };
+      return h(
+        "div.detail",
+        media.node,
+        about(
+          track,
+          siblings.find((one) => one.id === track.id),
+          beside(1),
+        ),
+      );
+    },
+  );
+  const dialog = modal("Vehicle", "wide", node, steps);
+  dialog.addEventListener("keydown", (event) => {
+    const step = !isTaken(event) && { ArrowLeft: -1, ArrowRight: 1 }[event.key];
+    if (step) move(step);
+  });
+  dialog.addEventListener("close", () => {
+    if (open.dialog === dialog && here().params.has("track")) amend({ track: null }, { replace: true });
+    [...document.querySelectorAll(`[data-key="${CSS.escape(current)}"]`)].at(-1)?.focus();
+  });
+  const show = whenChanged((id) => {
+    current = id;
+    steps.forEach((step, isNext) => (step.ariaDisabled = String(!beside(isNext ? 1 : -1))));
+    refresh(id).then(() => dialog.contains(document.activeElement) || node.parentNode.focus());
+  });
+  return { dialog, show };
+}
+
+function views(track) {
+  const picture = (_, number) => Object.assign(thumbnail(track, number), { alt: `View ${number + 1}` });
+  return h("div.views", track.views.map(picture));
+}
+
+function about(track, hit, next) {
+  const { view, params } = here();
+  const chosen = () => [track.id];
+  return h(
+    "div.stack",
+    hit?.weak && notice("warn", "A weak hit: it is among the nearest, but probably not what you asked for."),
+    track.struck && notice("warn", "This track is struck out. It is left out of searches, counts and journeys."),
+    h(
+      "div.actions",
+      button("More like this", () => searchLike(track.id), {
+        glyph: "similar",
+        kind: "primary",
+        disabled: track.struck,
+      }),
+      button("Save to a case", () => saveToCase(track), { glyph: "cases" }),
+      downloadButton(track.footage.kind === "video" ? "Export clip" : "Export picture", () => [
+        trackPath(track.id, "/export"),
+      ]),
+    ),
+    hit?.why?.length > 0 && [h("h3", "Why it was found"), reasons(hit.why)],
+    view === "search" &&
+      isQuery(params) &&
+      params.get("like") !== track.id &&
+      verdicts(track, params.get("like"), next),
+    h("h3", "Sighting"),
+    sighting(track),
+    h("h3", "Correct it"),
+    h(
+      "div.row",
+      retyper(chosen),
+      !track.struck && striker(chosen),
+      isCorrected(track) && button("Undo", () => undo(track), { glyph: "undo" }),
+      iconButton("remove", "Forget this track", async () => (await forget({ track: track.id })) && open.dialog.close()),
+    ),
+  );
+}
+
+function reasons(why) {
+  const name = ({ part, track }) =>
+    track ? h("a", { href: amended({ track }) }, capital(part)) : h("span", capital(part));
+  const row = (reason) => [
+    name(reason),
+    h("progress", { value: reason.fit, "aria-label": reason.part }),
+    percent(reason.fit),
+  ];
+  return h("div.reasons", why.map(row));
+}
+
+function verdicts({ id }, example, next) {
+  async function link() {
+    await send("PUT", "links", { tracks: [example, id], same: true });
+    changed();
+    toast("Linked. They are now one journey.");
+  }
+  const right = { glyph: "right", "aria-pressed": hasMark("right", id), "data-key": "right" };
+  return h(
+    "div.row",
+    button("Right", () => toggleMark("right", id), right),
+    button("Wrong", () => toggleMark("wrong", id, { track: next?.id }), { glyph: "close" }),
+    example &&
+      button("Link as a journey", link, { glyph: "journeys", title: "It is the vehicle that you searched by" }),
+  );
+}
+
+function sighting(track) {
+  const turn = { left: "turns left", right: "turns right", straight: "goes straight" }[track.turn];
+  const motion = [
+    turn,
+    track.stops && `waits ${duration(track.wait)}`,
+    track.direction && `${track.direction} in the picture`,
+  ];
+  const neighbours = ["ahead", "behind"].filter((place) => track[place]);
+  const isVideo = track.footage.kind === "video";
+  const neighbour = (place) => h("a", { href: amended({ track: track[place] }) }, `The one ${place}`);
+  return facts([
+    ["Camera", track.camera],
+    ["Time", [when(track), track.time_is_guess && h("small", "A guess: the file does not say when it starts.")]],
+    ["In view", isVideo && duration(track.duration)],
+    ["Motion", capital(motion.filter(Boolean).join(", "))],
+    ["Labels", track.labels.join(", ")],
+    ["In its lane", neighbours.length && h("span.row", neighbours.map(neighbour))],
+    ["File", [h("span.path", track.source), isVideo && h("small", `${duration(track.offset)} from its start`)]],
+    ["Track", h("code", track.id)],
+  ]);
+}

@@ -1,0 +1,150 @@
+// The small parts that all views are made of.
+
+import { download } from "./api.js";
+import { fill, h, set } from "./dom.js";
+import { counted } from "./format.js";
+import { icon } from "./icons.js";
+
+const TOAST_MS = 7000;
+
+/** It is busy until `action` is done, and a failure is shown. `kind` is primary, danger or quiet. */
+export function button(text, action, { glyph, kind = "plain", ...attributes } = {}) {
+  const node = h(`button.button.${kind}`, { type: "button", ...attributes }, glyph && icon(glyph), text);
+  node.addEventListener("click", async () => {
+    if (node.ariaBusy === "true") return;
+    node.ariaBusy = "true";
+    await attempt(action);
+    node.ariaBusy = null;
+  });
+  return node;
+}
+
+export function iconButton(glyph, name, action, attributes = {}) {
+  return button(null, action, { glyph, kind: "quiet.square", "aria-label": name, title: name, ...attributes });
+}
+
+export function downloadButton(text, request, attributes = {}) {
+  const save = async () => {
+    const leftOut = await download(...(await request()));
+    if (leftOut) toast(`Saved without ${counted(leftOut, "clip")}. See under Footage whether files have moved.`, true);
+  };
+  return button(text, save, { glyph: "download", ...attributes });
+}
+
+export async function attempt(action) {
+  try {
+    await action();
+  } catch (error) {
+    toast(error.message, true);
+  }
+}
+
+export function toast(text, isBad = false) {
+  document.querySelector(".toast")?.remove();
+  const node = h(`div.toast${isBad ? ".bad" : ""}`, { role: isBad ? "alert" : "status" }, text);
+  ([...document.querySelectorAll("dialog[open]")].at(-1) ?? document.body).append(node);
+  setTimeout(() => node.remove(), TOAST_MS);
+}
+
+export function field(name, control, hint) {
+  return h("label.field", h("span", name), set(control, { "aria-label": name }), hint && h("small", hint));
+}
+
+export function check(name, attributes, ...before) {
+  return h("label.check", h("input", { type: "checkbox", ...attributes }), before, h("span", name));
+}
+
+/** Each option is a value, or a value and its text. */
+export function select(options, value, attributes = {}) {
+  const pairs = options.map((option) => (Array.isArray(option) ? option : [option, option]));
+  return h(
+    "select",
+    { value, ...attributes },
+    pairs.map(([one, text]) => h("option", { value: one }, text)),
+  );
+}
+
+export function timeInput(name, attributes = {}) {
+  return h("input", { type: "datetime-local", step: 1, name, ...attributes });
+}
+
+export function heading(title, about, ...actions) {
+  return h("header.heading", h("div", h("h1", title), about && h("p.faint", about)), h("div.row", actions));
+}
+
+export function section(title, actions, ...content) {
+  return h("section.section", h("header", h("h2", title), h("div.row", actions)), content);
+}
+
+export function table(headings, rows) {
+  const cells = (row) => row.map((cell, column) => h(column ? "td" : "th", { scope: column ? null : "row" }, cell));
+  const head = h(
+    "thead",
+    h(
+      "tr",
+      headings.map((text) => h("th", { scope: "col" }, text)),
+    ),
+  );
+  return h(
+    "div.scrolls",
+    h(
+      "table",
+      head,
+      h(
+        "tbody",
+        rows.map((row) => h("tr", cells(row))),
+      ),
+    ),
+  );
+}
+
+/** Pairs of a name and a value. Those without a value are left out. */
+export function facts(pairs) {
+  return h(
+    "dl.facts",
+    pairs.filter(([, value]) => value).map(([name, value]) => [h("dt", name), h("dd", value)]),
+  );
+}
+
+export function empty(glyph, title, advice, ...actions) {
+  return h("div.empty", icon(glyph), h("h2", title), h("p", advice), h("div.row", actions));
+}
+
+/** `kind` is warn, bad or good. */
+export function notice(kind, text, ...actions) {
+  const glyph = icon(kind === "good" ? "right" : "warning");
+  return h(`div.notice.${kind}`, { role: kind === "bad" ? "alert" : "status" }, glyph, h("p", text), actions);
+}
+
+export function problem(error, retry) {
+  return notice("bad", error.message, button("Try again", retry));
+}
+
+/** A place that shows the latest of what it was asked to load, or what went wrong. */
+export function panel(load, draw, explain = problem) {
+  const node = h("div.panel");
+  let latest = 0;
+  async function refresh(...asked) {
+    const turn = ++latest;
+    node.ariaBusy = "true";
+    const content = await load(...asked).then(
+      (data) => () => draw(data, ...asked),
+      (error) => () => explain(error, () => refresh(...asked)),
+    );
+    if (turn !== latest) return;
+    fill(node, content());
+    node.ariaBusy = "false";
+  }
+  return { node, refresh };
+}
+
+/** Wrap an action so that it is skipped while its arguments stay the same. */
+export function whenChanged(action) {
+  let last;
+  return (...values) => {
+    const now = JSON.stringify(values);
+    if (now === last) return;
+    last = now;
+    action(...values);
+  };
+}

@@ -1,0 +1,40 @@
+"""The last few photos that were dropped on the page, kept in memory only."""
+
+import secrets
+import threading
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from PIL import Image
+
+from roadsift.errors import NotFoundError, UnreadableError, UsageError
+from roadsift.footage.pictures import read_picture
+
+MOST_BYTES = 25_000_000
+_KEPT, _LONGEST_SIDE = 8, 3072
+
+
+class Uploads:
+    def __init__(self) -> None:
+        self._photos: dict[str, Image.Image] = {}
+        # One at a time, so that memory holds one photo at full size.
+        self._decoding = threading.Lock()
+
+    def add(self, content: bytes) -> str:
+        """Returns its id."""
+        with self._decoding, TemporaryDirectory() as folder:
+            (path := Path(folder, "photo")).write_bytes(content)
+            try:
+                photo = Image.fromarray(read_picture(path).pixels)
+            except UnreadableError as error:
+                raise UsageError(str(error).replace(str(path), "That file")) from error
+            photo.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
+            self._photos[name := secrets.token_hex(8)] = photo
+            if len(self._photos) > _KEPT:
+                del self._photos[next(iter(self._photos))]
+        return name
+
+    def __getitem__(self, name: str) -> Image.Image:
+        if (photo := self._photos.get(name)) is None:
+            raise NotFoundError("That photo is no longer here, because photos are not stored. Add it again.")
+        return photo

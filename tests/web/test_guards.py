@@ -1,0 +1,158 @@
+import io
+import struct
+import threading
+import zlib
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+from PIL import Image
+from playwright.sync_api import expect
+
+from roadsift import UsageError
+from roadsift.web.server import token_for
+from roadsift.web.uploads import MOST_BYTES
+
+TOKEN = "a-token-of-some-length"
+
+
+@pytest.fixture(scope="module")
+def track(api):
+    return api.get("/api/search", params={"q": "a car"}).json()[0]["id"]
+
+
+@pytest.fixture(scope="module")
+def locked(serve, london):
+    with serve(london.path, TOKEN) as client:
+        yield client
+
+
+def every_call(client, **options):
+    for path, methods in client.get("/api/openapi.json", **options).json()["paths"].items():
+        yield from ((method, path.replace("{", "").replace("}", "")) for method in methods)
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [
+        {"Host": "other.example"},
+        {"Host": "localhost.other.example:80"},
+        {"Host": "127.0.0.1.other.example"},
+        {"Origin": "http://other.example"},
+        {"Origin": "http://127.0.0.1:1"},
+        {"Origin": "null"},
+        {"Sec-Fetch-Site": "same-site"},
+        {"Sec-Fetch-Site": "cross-site", "Sec-Fetch-Dest": "document"},
+    ],
+    ids=str,
+)
+def test_every_call_refuses_other_sites(api, headers):
+    calls = list(every_call(api))
+    assert len(calls) > 40
+    assert {api.request(method, path, headers=headers).status_code for method, path in calls} == {403}
+
+
+@pytest.mark.parametrize("host", ["localhost:8642", "LOCALHOST", "[::1]:9", "127.0.0.1:9"])
+def test_loopback_is_answered_by_any_of_its_names_and_through_a_tunnel(api, host):
+    assert api.get("/api/cameras", headers={"Host": host, "Origin": f"http://{host.lower()}"}).status_code == 200
+
+
+def test_a_link_may_open_the_page_but_a_frame_may_not(api):
+    asked = [{"Sec-Fetch-Site": "cross-site", "Sec-Fetch-Dest": place} for place in ("document", "iframe")]
+    assert [api.get("/", headers=headers).status_code for headers in asked] == [200, 403]
+
+
+@pytest.mark.parametrize(
+    "path", ["/", "/static/js/main.js", "/nothing", "/api/tracks/{}/views/0", "/api/tracks/{}/clip.mp4"]
+)
+def test_answers_cannot_be_embedded_or_stored(api, track, path):
+    headers = api.get(path.format(track)).headers
+    assert (headers["Cross-Origin-Resource-Policy"], headers["Cache-Control"]) == ("same-origin", "no-store")
+    assert "frame-ancestors 'none'" in headers["Content-Security-Policy"]
+    assert "unsafe" not in headers["Content-Security-Policy"]
+
+
+def test_any_address_but_loopback_gets_a_token():
+    assert [token_for(address, None) for address in ("127.0.0.1", "::1")] == [None, None]
+    made = {token_for(address, None) for address in ("0.0.0.0", "::", "192.0.2.7")}
+    assert len(made) == 3 and min(map(len, made)) >= 32
+    for poor in ("", "short", "long enough; but no cookie"):
+        with pytest.raises(UsageError, match="16 or more"):
+            token_for("0.0.0.0", poor)
+
+
+def test_every_call_needs_the_token(locked):
+    bearer = {"Authorization": f"Bearer {TOKEN}"}
+    for headers in ({}, {"Authorization": f"Bearer {TOKEN[:-1]}"}, {"Authorization": "Bearer é".encode()}):
+        calls = [("get", "/"), ("get", f"/api/cameras?token={TOKEN}"), *every_call(locked, headers=bearer)]
+        assert {locked.request(method, path, headers=headers).status_code for method, path in calls} == {401}
+    assert locked.get("/api/cameras", headers=bearer | {"Host": "survey-laptop:8642"}).status_code == 200
+    assert locked.get("/api/cameras", headers=bearer | {"Origin": "http://other.example"}).status_code == 403
+
+
+def test_the_token_is_asked_for_once_and_a_shared_search_survives_it(visit, locked):
+    with visit(locked) as page:
+        page.goto("/#/search?q=a+red+bus")
+        page.get_by_label("Token").fill(TOKEN)
+        page.keyboard.press("Enter")
+        expect(page.get_by_role("searchbox")).to_have_value("a red bus")
+        expect(page.locator(".card").first).to_be_visible()
+        assert TOKEN not in page.url + page.evaluate("document.cookie")
+
+
+def test_a_page_on_another_port_can_neither_read_nor_change_anything(chromium, api, track, tmp_path):
+    other = ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path))
+    threading.Thread(target=other.serve_forever, daemon=True).start()
+    tries = """async (track) => {
+        const loads = (tag, src) => new Promise((resolve) => {
+            const [onload, onerror] = [() => resolve(true), () => resolve(false)];
+            const settings = { src, onload, onloadedmetadata: onload, onerror };
+            document.body.append(Object.assign(document.createElement(tag), settings));
+        });
+        const read = await fetch(track).then(() => true, () => false);
+        await fetch(`${track}/strike`, { method: "POST", mode: "no-cors" }).catch(() => {});
+        const struck = read && (await (await fetch(track)).json()).struck;
+        await loads("iframe", new URL("/", track));
+        return [read, struck, await loads("img", `${track}/views/0`), await loads("video", `${track}/clip.mp4`)];
+    }"""
+    address = str(api.base_url.join(f"/api/tracks/{track}"))
+    with other, chromium.new_page() as page:
+        page.goto(f"http://127.0.0.1:{other.server_port}/")
+        assert page.evaluate(tries, address) == [False] * 4
+        assert not page.frames[1].locator("#side").count()
+        other.shutdown()
+        assert not api.get(address).json()["struck"]
+        # The same calls do work from the server's own page.
+        page.goto(str(api.base_url))
+        assert page.evaluate(tries.replace('await loads("iframe"', "void (0"), address) == [True] * 4
+    api.delete(f"{address}/corrections")
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        "/static/%2e%2e/app.py",
+        "/static/..%2fapp.py",
+        "/api/tracks/..%2flibrary.json/clip.mp4",
+        "/api/tracks/'%20OR%201=1/frame",
+    ],
+)
+def test_only_the_page_and_indexed_media_are_served(api, path):
+    assert api.get(path).status_code == 404
+
+
+def test_an_upload_is_cut_off_at_its_limit_even_if_it_gives_no_length(api):
+    megabytes = (bytes(1_000_000) for _ in range(MOST_BYTES // 1_000_000 + 1))
+    assert api.post("/api/photos", content=megabytes).status_code == 413
+    assert api.post("/api/photos", content=bytes(MOST_BYTES + 1)).status_code == 413
+    assert "not a picture" in api.post("/api/photos", content=bytes(MOST_BYTES)).json()["error"]
+    assert api.post("/api/cases", json={"name": "x" * 1_000_000}).status_code == 413
+
+
+def test_a_photo_with_too_many_pixels_is_refused_by_its_header(api):
+    Image.new("1", (8, 8)).save(small := io.BytesIO(), "PNG")
+    png = small.getvalue()
+    header = png[12:16] + struct.pack(">II", 12_000, 12_000) + png[24:29]
+    answer = api.post("/api/photos", content=png[:12] + header + struct.pack(">I", zlib.crc32(header)) + png[33:])
+    assert answer.status_code == 400
+    assert answer.json()["error"].startswith("That file has more than 120 megapixels")

@@ -2,10 +2,9 @@
 
 from dataclasses import dataclass, field
 
-from roadsift.language.looks import HEADS
 from roadsift.language.motions import MOVES
 from roadsift.language.sides import names_a_side
-from roadsift.language.terms import NOTHING, Term
+from roadsift.language.terms import HEADS, NOTHING, Term
 from roadsift.language.vocabulary import SCENE_WORDS
 
 _DESCRIBING = ("colour", "word", *HEADS)
@@ -155,6 +154,7 @@ class _Reader:
         coloured = any(term.role == "colour" for term in words)
         is_placed = self._looks_back(0) or (self.peek().role in ("is", "go") and self._looks_back(1))
         is_part = self.peek().text in ("on", "in") and (self.peek(1).text in _PARTS or self.peek(2).text in _PARTS)
+        is_part |= words[-1].text == "cab"
         is_owned = link.role in ("with", "without", "load")
 
         if not head and self.peek().role == "scene":

@@ -4,11 +4,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
-from roadsift.language.terms import Term
+from roadsift.language.terms import HEADS, Term
 from roadsift.language.vocabulary import KINDS
 
-HEADS = ("noun", "model", "make")
-"""The roles that name a vehicle."""
 _VAGUE = ("vehicle", "car", "truck")
 
 

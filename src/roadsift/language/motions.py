@@ -79,11 +79,12 @@ def motion_of(terms: Sequence[Term]) -> Motion:
         if not event.denied and (event.role == "halt" or (event.role in ("turn", "course") and _among(event, turns)))
     )
     opposites = ("slow" if speed == "fast" else "fast" for speed in meanings("speed", denied=True))
+    only_moves = not events and any(term.text in ("moving", "in motion") and not term.denied for term in terms)
     return Motion(
         turns=turns,
         not_turns=not_turns,
         halt=halt,
-        not_halt=next(iter(meanings("halt", denied=True)), None),
+        not_halt="parked" if only_moves else next(iter(meanings("halt", denied=True)), None),
         order=steps if len(steps) == 2 and turns != ("straight",) else (),
         directions=meanings("direction"),
         not_directions=meanings("direction", denied=True),

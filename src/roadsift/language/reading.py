@@ -39,12 +39,6 @@ class Reading:
     def types(self) -> tuple[str, ...]:
         return self.look.types
 
-    @property
-    def says_more(self) -> bool:
-        """Whether it asks for anything that the subject's colours and types do not cover."""
-        denies = self.look.not_colours or self.look.not_types or self.look.without
-        return bool(self.look.says_more or denies or self.motion or self.neighbours)
-
     def summary(self) -> dict[str, Any]:
         """The whole reading as JSON values."""
         return _plain(self)

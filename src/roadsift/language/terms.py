@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from roadsift.language.vocabulary import PHRASES, Role
+from roadsift.language.vocabulary import PHRASES, THINGS, Role
 
 
 class Term(NamedTuple):
@@ -15,10 +15,13 @@ class Term(NamedTuple):
     denied: bool = False
 
 
+HEADS = ("noun", "model", "make")
+"""The roles that name a vehicle."""
 NOTHING = Term("", "then")
 """What stands before the first term and after the last."""
 
-_WORD = re.compile(r"\d+\.\d+|[^\s!-/:-@\[-`{-~\u2010-\u2027]+|[.,;!?/&]")
+_WORD = re.compile(r"\d+\.\d+|[^\s\x00-/:-@\[-`{-\x9f\u200b\u2010-\u2027\ufeff]+|[.,;!?/&]")
+_NOBODY = re.compile(r"\b(nothing|nobody|no[ -]one)(?= (behind|in front|ahead|following|near|next to|beside|around))")
 _OPENINGS = {phrase[: hyphen.start()] for phrase in PHRASES for hyphen in re.finditer("-|$", phrase)}
 _OFTEN_MISTYPED = (
     "white black silver green yellow orange brown purple maroon burgundy sedan truck pickup hatchback wagon minivan "
@@ -54,15 +57,34 @@ def mended(word: str) -> str:
 
 
 def terms_of(sentence: str) -> list[Term]:
-    text = re.sub(r"n['\u2019]t\b", " not", unicodedata.normalize("NFKC", sentence).lower())
-    text = re.sub(r"\b(it|that|there)['\u2019]s\b", r"\1 is", text)
+    text = re.sub(r"(\b(ca|wo))?n['\u2019]t\b", " not", unicodedata.normalize("NFKC", sentence).lower())
+    text = re.sub(r"\b(it|that|there)['\u2019]s\b", r"\1 is", _NOBODY.sub("no vehicle", text))
     words = [mended(word) for word in _WORD.findall(re.sub(r"['\u2019]s\b", "", text))]
     terms, start = [], 0
     while start < len(words):
         term, length = _longest(words, start)
         terms.append(term)
         start += length
-    return terms
+    return _in_context(terms)
+
+
+def _in_context(terms: list[Term]) -> list[Term]:
+    """Leave to the text model the known words that mean something else where they stand."""
+    opens = not any(term.role in HEADS for term in terms)
+    padded, settled = [NOTHING, *terms, NOTHING, NOTHING], []
+    for before, term, after, later in zip(padded, terms, padded[2:], padded[3:], strict=False):
+        thing = later if after.text in ("front", "rear", "back") else after
+        if term.role == "scene":
+            # "A pedestrian", "a Honda City" and "a city bus" name what is sought, and no place.
+            is_attribute = after.role == "noun" and (before.text in ("", "a", "an") or before.role == "colour")
+            is_place = term.text.startswith(("at ", "for ", "in ", "on "))
+            is_free = not is_place and (opens or is_attribute or (before.role == "make" and " " not in term.text))
+        else:
+            # "A left headlight" is no turn, and "a red jacket" no red vehicle.
+            is_free = term.role in ("colour", "side") and thing.text in THINGS and before.role not in ("turn", "go")
+        opens &= term.role in ("article", "filler", "colour", "word")
+        settled.append(Term(term.text, "word") if is_free else term)
+    return settled
 
 
 def _longest(words: list[str], start: int) -> tuple[Term, int]:

@@ -67,22 +67,27 @@ _KINDS = {
     "convertible": ("car", "convertible cabriolet roadster"),
     "limousine": ("car", "limousine limo"),
     "taxi": ("car", "taxi taxicab cab minicab"),
-    "minivan": ("car van", "minivan mini-van mpv people-carrier"),
+    "minivan": ("car van", "minivan mini-van mpv people-carrier people-mover"),
     "minibus": ("van", "minibus mini-bus"),
     "camper": ("van truck", "camper campervan camper-van motorhome rv"),
     "ambulance": ("van truck", "ambulance"),
+    "crew cab": ("pickup", _each("crew extended regular double single quad club king", "cab") + " supercab"),
     "scooter": ("motorbike", "scooter moped"),
     "coach": ("bus", "coach"),
+    "articulated bus": ("bus", "articulated-bus bendy-bus"),
     "double-decker": ("bus", "double-decker doubledecker"),
     "box truck": ("truck", "box-truck box-lorry"),
     "fire engine": ("truck", "fire-engine fire-truck firetruck"),
     "tanker": ("truck semi-trailer", "tanker"),
+    "transporter": ("truck semi-trailer", "car-transporter car-carrier"),
+    "sweeper": ("truck", "street-sweeper road-sweeper"),
     "dump truck": ("truck semi-trailer", "dump-truck tipper"),
     "mixer truck": ("truck semi-trailer", "mixer-truck cement-mixer concrete-mixer"),
 }
 _MODELS = {
     "car": "accord altima astra beetle bug camaro camry challenger charger cherokee civic corolla corsa corvette cr-v "
     "escalade explorer fiesta golf impala malibu mini-cooper mustang passat polo prius qashqai rav4 tahoe wrangler",
+    "car van": "town-and-country",
     "van": "sprinter transit vito vivaro",
     "pickup": "f-150 f150 hilux silverado tacoma tundra",
 }
@@ -91,6 +96,7 @@ _GO = "go goes going went drive drives driving drove move moves moving moved hea
 _GO += "running travel travels traveling travelling traveled travelled come comes coming came"
 _PICTURE = _each("the", "picture image frame screen")
 _CAMERA = "the-camera camera the-viewer us me"
+_VIEWS = "behind above the-front the-rear the-back the-side the-left the-right"
 _PLACES = "lane side shoulder curb kerb edge"
 
 _MEANINGS: dict[Role, dict[str, str]] = {
@@ -105,7 +111,8 @@ _MEANINGS: dict[Role, dict[str, str]] = {
     },
     "word": {
         "": _plurals("bike-rack bicycle-rack cycle-rack truck-bed light-bar roof-light tail-light side-door")
-        + f" {_each('two three four', 'door doors axle tone wheeled')} three-wheeler"
+        + f" {_each('two three four', 'door doors axle tone wheeled')} three-wheeler tuk-tuk off-road hard-top"
+        + f" left-hand-drive right-hand-drive {_each('seen viewed', 'from', _VIEWS)}"
     },
     "article": {
         "": "a an the any some all this one its their",
@@ -118,7 +125,7 @@ _MEANINGS: dict[Role, dict[str, str]] = {
         "leaving exit exits exiting rolls rolling cruises cruising pull pulls joins slows slowing slowed slow-down "
         "accelerates accelerating speeds-up speeding-up brakes braking pulling-up pulling-out pulling-into "
         "forward forwards onward park ascending descending climbs climbing ride rides riding rode cycling pedals "
-        "pedalling filters filtering weaves weaving",
+        "pedalling filters filtering weaves weaving in-motion",
         "make": "make makes making made take takes taking took hangs completes completing",
     },
     "turn": {"": "turn turns turning turned"},
@@ -139,7 +146,7 @@ _MEANINGS: dict[Role, dict[str, str]] = {
         "stop": "stop stops stopped stopping halt halts halted halting pause pauses paused pausing standstill "
         "not-moving not-move stationary standing stands pulls-up pulled-up sits sitting",
         "wait": "wait waits waited waiting idles idling queues queuing queueing queued",
-        "parked": "parked parks parking",
+        "parked": "parked parks parking never-moves never-moved never-moving",
     },
     "direction": {
         "towards": f"oncoming head-on {_each('to toward towards approaching approaches facing', _CAMERA)}",
@@ -170,7 +177,7 @@ _MEANINGS: dict[Role, dict[str, str]] = {
     "load": {"": "towing tows carrying carries hauling hauls pulling loaded-with"},
     "not": {
         "": "not non never neither except excluding other-than anything-but but-not "
-        "doesnt dont didnt isnt wasnt arent hasnt"
+        "doesnt dont didnt isnt wasnt arent hasnt cannot cant wont fails-to failed-to failing-to"
     },
     "without": {"": "without no w-/-o lacking"},
     "or": {"": "or nor /"},
@@ -180,7 +187,7 @@ _MEANINGS: dict[Role, dict[str, str]] = {
     "that": {"": "that which who"},
     "is": {"": "is are was were painted"},
     "preposition": {"": "at in on into onto to from for of down up along through thru across over under around off "
-                    "toward towards out"},
+                    "toward towards out away-from"},
     "scene": {
         "": _plurals(
             "street road roadway highway motorway freeway avenue thoroughfare carriageway intersection junction "
@@ -204,7 +211,8 @@ _MEANINGS: dict[Role, dict[str, str]] = {
         "immediately briefly first again still so too either both sharp sharply hard completely complete at-all "
         "a-while a-moment a-long-time busy curvy curved winding bendy main residential empty narrow urban suburban "
         "opposite same next far leftmost rightmost left-most right-most two-lane one-lane two-way one-way speed "
-        "begins starts prepares about gets anything something you like relatively extremely safe far-away"
+        "begins starts prepares about gets anything something you like relatively extremely safe far-away "
+        "maybe perhaps possibly probably i-think or-similar only whose stuck"
     },
 }  # fmt: skip
 
@@ -219,4 +227,12 @@ SCENE_WORDS = frozenset(
     "multi shaped shape commercial local public open clear crowded quiet".split()
 )
 """These say nothing of the vehicle where they stand before a word of the scene."""
+THINGS = frozenset(
+    _plurals(
+        "door roof roofed bonnet hood bumper fender wing mirror headlight headlamp taillight indicator blinker brake "
+        "wheel tyre tire window panel stripe striped jacket coat shirt vest jumper hoodie helmet backpack "
+        "wall fence gate hedge shop barrier bollard"
+    ).split()
+)
+"""A colour or a side that stands before one of these belongs to it, and not to a vehicle."""
 KINDS = {name: kind for kind, (_, names) in _KINDS.items() for name in _plurals(names).split()}

@@ -127,6 +127,15 @@ def test_sequences_follow_the_turn_and_mirror_with_the_picture():
 
 
 @pytest.mark.filterwarnings("error")
+def test_frames_without_a_box_are_passed_over():
+    whole = np.array(POLE.film(drive((0, 15), 90, (4, 10, 0))))
+    holed = np.vstack([np.zeros((2 * FPS, 4)), whole])
+    holed[3 * FPS : 3 * FPS + 3] = 0
+    leader, follower = describe_motion([whole, holed], FPS, [0, 0], np.array(SIZE))
+    assert (follower.turn, follower.speed) == ("straight", pytest.approx(leader.speed, rel=0.05))
+    assert (follower.ahead.index, follower.ahead.gap) == (0, pytest.approx(2, abs=0.2))
+
+
 def test_odd_boxes_give_finite_values():
     rng = np.random.default_rng(0)
     paths = [np.zeros((5, 4)), [[-50, -50, 10, 10]] * 2, *(rng.uniform(0, 500, (n, 4)) for n in (1, 2, 3, 40))]
@@ -139,6 +148,11 @@ def test_odd_boxes_give_finite_values():
     ("arguments", "message"),
     [
         (([[[0, 0, 5, 5]]], 0), "frame rate"),
+        (([[[0, 0, 5, 5]]], None), "frame rate"),
+        (([[[0.1, 0.2, 0.05, 0.05]]], FPS), "in pixels"),
+        (([[[0, 0, 5, 5]]], FPS, None, (0, 0)), "width and height in pixels"),
+        (([[[0, 0, 5, 5]]], FPS, None, (480, 640, 3)), "width and height in pixels"),
+        (([[[0, 0, 5, 5]]], FPS, ["noon"]), "start time"),
         (([[0, 0, 5, 5]], FPS), "four numbers"),
         (([[]], FPS), "four numbers"),
         (([[[0, 0, 5, 5], [0, 0]]], FPS), "four numbers"),

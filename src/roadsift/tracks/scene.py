@@ -1,14 +1,15 @@
 """Describe the motion of one camera's tracks."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import astuple, dataclass
+from numbers import Real
 from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from roadsift.errors import UsageError
-from roadsift.tracks.boxes import centres
+from roadsift.tracks.boxes import areas, centres
 from roadsift.tracks.courses import Courses
 from roadsift.tracks.ground import Ground
 from roadsift.tracks.motion import COLUMNS, Motion
@@ -62,10 +63,7 @@ class Scene:
 
     def describe(self, paths: Sequence[KeyFrames], starts: ArrayLike | None = None) -> list[Motion]:
         """Neighbours are found if `starts` gives the time of each path's first row, in seconds on one clock."""
-        if starts is not None:
-            starts = np.asarray(starts, float)
-            if starts.shape != (len(paths),) or not np.isfinite(starts).all():
-                raise UsageError(f"Give one start time in seconds for each of the {len(paths)} paths.")
+        starts = None if starts is None else _start_times(starts, len(paths))
         if not len(paths):
             return []
         vectors, lanes, moving = [], [], []
@@ -113,29 +111,57 @@ def batches(paths: Sequence[KeyFrames]) -> Iterator[Trails]:
 
 
 def describe_motion(
-    paths: Sequence[ArrayLike], fps: float, starts: ArrayLike | None = None, size: tuple[int, int] | None = None
+    paths: Iterable[ArrayLike], fps: float, starts: ArrayLike | None = None, size: tuple[int, int] | None = None
 ) -> list[Motion]:
     """Describe one camera's tracks, each a [left, top, width, height] box for every frame.
 
     The tracks tell of the camera's perspective and usual speed, so pass them together. With `starts`, the seconds at
     which they begin, each also gets the vehicles ahead and behind. `size` is the picture's width and height.
+    A box without an area stands for a frame in which the vehicle was not seen.
     """
-    keyed = [key_frames(boxes, fps) for boxes in paths]
+    keyed = [_seen(key_frames(boxes, fps)) for boxes in paths]
+    if 0 < max((path.boxes.max() for path in keyed), default=0) < 2:
+        raise UsageError("The boxes must be in pixels, not in shares of the picture.")
+    if size is not None:
+        wrong = "The size must be the picture's width and height in pixels."
+        if (_numbers(size, (2,), wrong) < 1).any():
+            raise UsageError(wrong)
+        size = int(size[0]), int(size[1])
+    if starts is not None:
+        starts = _start_times(starts, len(keyed)) + [path.times[0] for path in keyed]
     return Scene.fit(keyed, size).describe(keyed, starts) if keyed else []
 
 
 def key_frames(boxes: ArrayLike, fps: float) -> KeyFrames:
     """A path from a [left, top, width, height] box for every frame."""
-    if not 0 < fps < np.inf:
-        raise UsageError(f"The frame rate must be above 0, not {fps}.")
-    wrong = UsageError("Each path must be one or more boxes of four numbers: left, top, width and height.")
-    try:
-        values = np.asarray(boxes, float)
-    except (TypeError, ValueError):
-        raise wrong from None
-    if values.shape[1:] != (4,) or not values.size or not np.isfinite(values).all():
-        raise wrong
+    if not (isinstance(fps, Real) and 0 < fps < np.inf):
+        raise UsageError(f"The frame rate must be a number above 0, not {fps!r}.")
+    wrong = "Each path must be one or more boxes of four numbers, without NaN: left, top, width and height."
+    values = _numbers(boxes, (None, 4), wrong)
+    if not len(values):
+        raise UsageError(wrong)
     if (values[:, 2:] < 0).any():
         raise UsageError("A box has a negative width or height.")
     frames = np.arange(len(values))
-    return KeyFrames(np.column_stack([frames, frames / fps, values[:, :2], values[:, :2] + values[:, 2:]]))
+    return KeyFrames(np.column_stack([frames, frames / float(fps), values[:, :2], values[:, :2] + values[:, 2:]]))
+
+
+def _seen(path: KeyFrames) -> KeyFrames:
+    seen = areas(path.boxes) > 0
+    return KeyFrames(path.rows[seen]) if seen.any() else path
+
+
+def _start_times(starts: ArrayLike, count: int) -> np.ndarray:
+    return _numbers(starts, (count,), f"Give one start time in seconds for each of the {count} paths.")
+
+
+def _numbers(given: ArrayLike, shape: tuple[int | None, ...], wrong: str) -> np.ndarray:
+    """Finite values in that shape, in which None is any length."""
+    try:
+        values = np.asarray(given, float)
+        fits = all(wanted in (None, length) for wanted, length in zip(shape, values.shape, strict=True))
+    except (TypeError, ValueError):
+        fits = False
+    if not fits or not np.isfinite(values).all():
+        raise UsageError(wrong)
+    return values

@@ -88,6 +88,12 @@ def test_a_faulty_track_is_named(cityflow, change, message):
         read_described(cityflow)
 
 
+def test_a_training_track_without_sentences_is_not_dropped_silently(cityflow):
+    tracks = json.loads((cityflow / "train-tracks.json").read_text())
+    write_files(cityflow, train_tracks=tracks | {"silent": listed("c001", [1], [WHOLE])})
+    assert "1 training tracks that have no sentence" in read_described(cityflow).notes[-1]
+
+
 def test_a_class_is_its_own_sentence_and_a_fifth_is_held_out(tmp_path):
     data = read_described(painted(tmp_path, paints={"red": (200, 0, 0), "orange": (200, 100, 0)}))
     assert sorted(track.sentences for track in data.test) == [("a red car",)] * 2 + [("an orange car",)] * 2

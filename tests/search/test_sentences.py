@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from staged import Stage, driving
 
-from roadsift import Library
+from roadsift import Library, UsageError
 
 UP, DOWN = [(300, 560), (300, 60)], [(500, 60), (500, 560)]
 LEFT, RIGHT = [(300, 560), (300, 300), (40, 300)], [(300, 560), (300, 300), (760, 300)]
@@ -59,6 +59,11 @@ def test_a_hit_tells_the_reading_and_which_part_failed(junction):
     assert str(hits["leader"].readings[0]) == "look: white, van; motion: turns left; behind: red, car"
     told = [(reason.part, round(reason.fit), reason.track) for reason in hits["leader"].why]
     assert told == [("white", 1, None), ("van", 1, None), ("turns left", 0, None), ("behind: red, car", 1, "follower")]
+
+
+def test_a_sentence_in_another_encoding_is_refused(junction):
+    with pytest.raises(UsageError, match="not valid UTF-8"):
+        junction.search("a citroën van".encode("latin-1").decode(errors="surrogateescape"))
 
 
 def test_tracks_carry_their_motion_and_stills_have_none(junction):

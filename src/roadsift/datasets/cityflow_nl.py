@@ -50,6 +50,8 @@ def read_cityflow(root: Path, files: Mapping[str, Path], frames: Path | None = N
         raise UsageError(f"{root} has no tracks with sentences. To rank its test queries, give --submission FILE.")
     tracks, parts = zip(*wanted, strict=True)
     described, notes = _described(tracks, listed, root, frames)
+    if silent := sum(not track.sentences for track in listed["train"]):
+        notes.append(f"Leaving out {silent:,} training tracks that have no sentence.")
     return in_parts(root, "cityflow", described, parts, notes)
 
 

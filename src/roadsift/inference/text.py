@@ -12,12 +12,11 @@ from roadsift.files import replacing
 from roadsift.inference.cpu import CpuRunner, converted, read_facts
 from roadsift.inference.once import loaded_once
 from roadsift.inference.runner import Outputs
-from roadsift.inference.tokens import Tokens
+from roadsift.inference.tokens import TEMPLATES, Tokens
 from roadsift.matching.vectors import unit
 from roadsift.models.choice import ModelRef
 from roadsift.progress import Progress
 
-_TEMPLATES = ("a photo of {}.", "a cctv image of {} seen from above.")
 _REMEMBERED = 1024
 
 
@@ -35,16 +34,16 @@ class TextEncoder:
         """A unit vector for each phrase, such as "a red bus", as the caption of a picture."""
         results = [result for phrase in phrases for result in self._started(phrase)]
         vectors = unit(np.array([result.result()[0] for result in results]))
-        return unit(vectors.reshape(len(phrases), len(_TEMPLATES), -1).mean(1))
+        return unit(vectors.reshape(len(phrases), len(TEMPLATES), -1).mean(1))
 
     def check(self, phrase: str) -> None:
         """Refuse what is longer than the model can read."""
-        for template in _TEMPLATES:
+        for template in TEMPLATES:
             self._tokens(phrase, template)
 
     def embed_fixed(self, phrases: Sequence[str]) -> np.ndarray:
         """The same for a list that never changes, computed once and kept beside the model."""
-        key = hashlib.sha256(repr((_TEMPLATES, list(phrases))).encode()).hexdigest()[:12]
+        key = hashlib.sha256(repr((TEMPLATES, list(phrases))).encode()).hexdigest()[:12]
         path = self._folder / f"phrases-{key}.npy"
         if not path.exists():
             parts = []
@@ -57,7 +56,7 @@ class TextEncoder:
         return np.load(path)
 
     def _start(self, phrase: str) -> list[Future[Outputs]]:
-        captions = [self._tokens(phrase, template) for template in _TEMPLATES]
+        captions = [self._tokens(phrase, template) for template in TEMPLATES]
         return [self._runner.submit(caption) for caption in captions]
 
     @loaded_once

@@ -5,6 +5,9 @@ from tokenizers import Tokenizer
 
 from roadsift.errors import UsageError
 
+TEMPLATES = ("a photo of {}.", "a cctv image of {} seen from above.")
+"""A phrase's vector is the mean over these captions, in search and in training alike."""
+
 
 class Tokens:
     def __init__(self, tokenizer: Tokenizer, length: int, pad: int) -> None:
@@ -15,6 +18,10 @@ class Tokens:
 
     def __call__(self, phrase: str, template: str = "{}") -> np.ndarray:
         """Padded to the model's length, and never cut."""
+        try:
+            phrase.encode()
+        except UnicodeEncodeError:
+            raise UsageError(f"The sentence that starts {phrase[:30]!a} is not valid UTF-8.") from None
         tokens = self._tokenizer.encode(template.format(phrase.lower())).ids
         if len(tokens) > self._length:
             raise UsageError(

@@ -12,14 +12,13 @@ from torch import Tensor
 from roadsift.datasets.crops import crops
 from roadsift.datasets.described import Described, View
 from roadsift.inference.pixels import resized
+from roadsift.inference.tokens import TEMPLATES
 from roadsift.matching.vectors import unit
 from roadsift.models.choice import ModelRef
 from roadsift.training.frozen import FrozenModel
 from roadsift.training.machine import Machine
 from roadsift.training.pictures import in_shares
 
-_TEMPLATES = ("a photo of {}.", "a cctv image of {} seen from above.")
-"""Those of the library's TextEncoder, which cannot be imported without OpenVINO."""
 _BATCH = 32
 
 
@@ -30,7 +29,7 @@ class Encoder(FrozenModel):
         self.model, self._machine, self._paper = model, machine, paper
 
     def sentences(self, sentences: Sequence[str]) -> np.ndarray:
-        templates = ["{}"] if self._paper else _TEMPLATES
+        templates = ["{}"] if self._paper else TEMPLATES
         places = {sentence: place for place, sentence in enumerate(dict.fromkeys(sentences))}
         features = super().sentences([template.format(sentence) for sentence in places for template in templates])
         if not self._paper:

@@ -17,7 +17,7 @@ RIVALS = [
     *("a bicycle", "a motorbike", "a car", "a van", "a pickup truck", "a bus", "a truck", "a semi-trailer truck"),
     *("a vehicle", "something blurry", "an object", "a road"),
 ]
-_SURE = 0.88
+SURE = 0.88
 """Of hundreds of tracks without a colour or type, the likeliest seldom gets a higher probability for it."""
 _LEAD = 3.0
 """The logits by which a phrase beats the rivals when it is as likely to fit as not."""
@@ -60,13 +60,12 @@ def look_parts(look: Look, colours: np.ndarray, types: np.ndarray, leads: dict[s
         weight = _BESIDE_WORDS if words else 1.0
         is_known = _share(colours, COLOURS, COLOURS) > 0
         fit = np.where(is_known, colours @ _colour_weights(look.colours), np.float32(_UNKNOWN_COLOUR))
-        yield _probable(" or ".join(look.colours), fit, weight, _share(colours, COLOURS, look.colours) < _SURE)
+        yield _probable(" or ".join(look.colours), fit, weight, _share(colours, COLOURS, look.colours) < SURE)
     if look.types:
-        kin = dict(_KIN[name] for name in look.types if name in _KIN)
-        fit = types @ np.array([1.0 if name in look.types else kin.get(name, 0.0) for name in TYPES], np.float32)
+        fit = type_fit(look.types, types)
         # Where the words fit well, they outrank the type: a Chevrolet Tahoe may have been taken for a pickup.
         doubt = 1 - words.fit if words else 1.0
-        yield _probable(" or ".join(look.types), fit, doubt, (fit < _SURE) & (doubt > 0.5))
+        yield _probable(" or ".join(look.types), fit, doubt, (fit < SURE) & (doubt > 0.5))
     if words:
         # With a type to vouch for it, a hit need only beat the rivals.
         yield replace(words, weak=leads[look.phrase] < 0) if look.types else words
@@ -78,6 +77,11 @@ def look_parts(look: Look, colours: np.ndarray, types: np.ndarray, leads: dict[s
             yield _probable(f"not {' or '.join(denied)}", fit, 1.0, fit < 0.5)
     for phrase in look.without:
         yield worded(f'not "{phrase}"', _LEAD_OF_THE_DENIED - leads[phrase])
+
+
+def type_fit(wanted: Sequence[str], types: np.ndarray) -> np.ndarray:
+    kin = dict(_KIN[name] for name in wanted if name in _KIN)
+    return types @ np.array([1.0 if name in wanted else kin.get(name, 0.0) for name in TYPES], np.float32)
 
 
 def any_vehicle(types: np.ndarray) -> Part:

@@ -7,8 +7,10 @@ import numpy as np
 
 from roadsift.inference.engine import Engine
 from roadsift.language.looks import Look
+from roadsift.language.motions import MOVES
 from roadsift.language.reading import Reading, read
-from roadsift.search.looks import worded
+from roadsift.language.terms import terms_of
+from roadsift.search.looks import SURE, type_fit, worded
 from roadsift.search.ranking import Part
 from roadsift.store import rows
 from roadsift.store.timeline import Timeline
@@ -24,7 +26,9 @@ def tuned_part(reading: Reading, timeline: Timeline, engine: Engine) -> tuple[Lo
     if model is None:
         return look, []
     denies = look.not_colours or look.not_types or look.without
-    moves = "motion" in model.streams and model.knows(reading.sentence) and not denies
+    # A word that the reader does not know may be a motion that the model has learnt.
+    may_move = any(term.role in (*MOVES, "word") for term in terms_of(reading.sentence))
+    moves = "motion" in model.streams and may_move and model.knows(reading.sentence) and not denies
     if moves:
         phrase = reading.sentence
     elif "look" in model.streams and (look.types or look.says_more):
@@ -36,9 +40,15 @@ def tuned_part(reading: Reading, timeline: Timeline, engine: Engine) -> tuple[Lo
     streams = [name for name in model.streams if name == "look" or moves]
     tracks = {name: _stream(name, model, timeline) for name in streams}
     logits = model.network.calibrated(model.network.logits(tracks, engine.text.embed([phrase])))[:, 0]
-    # The stored type is left out, since its errors are what the model was trained away from.
-    rest = replace(look, types=(), says_more=False) if "look" in streams else look
-    return rest, [worded(f'trained "{phrase}"', logits)]
+    part = worded(f'trained "{phrase}"', logits)
+    if "look" not in streams:
+        return look, [part]
+    if look.types:
+        # Its odds are for as many fitting tracks as others, so it must be sure to overrule the stored type.
+        is_other = type_fit(look.types, timeline.probabilities("types")) < 0.5
+        part = replace(part, weak=part.weak | (is_other & (part.fit < SURE)))
+    # The stored type is left out of the score, since its errors are what the model was trained away from.
+    return replace(look, types=(), says_more=False), [part]
 
 
 def _without_colours(look: Look) -> str:

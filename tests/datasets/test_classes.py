@@ -6,7 +6,7 @@ import pytest
 from layouts import jpeg, put
 
 from roadsift import UsageError
-from roadsift.datasets.classes import has_class_layout, read_classes
+from roadsift.datasets.classes import read_classes
 
 
 def listed(data, part):
@@ -17,7 +17,7 @@ def test_stanford_cars_count_classes_from_one(tmp_path):
     data = read_classes(labelled.stanford(tmp_path / "unpacked").parent)
     assert listed(data, data.train)[:2] == [("cars_train/00001.jpg", "Ram C/V"), ("cars_train/00002.jpg", "Audi A5")]
     assert listed(data, data.test) == [("cars_test/00001.jpg", "BMW M3"), ("cars_test/00002.jpg", "Ram C/V")]
-    assert len(data.train) == 15 and not data.held_out and has_class_layout(tmp_path)
+    assert len(data.train) == 15 and not data.held_out
 
 
 def test_stanford_cars_without_test_labels_hold_out_each_class(tmp_path):
@@ -39,7 +39,7 @@ def test_compcars_has_sparse_numbers_and_repeated_names(tmp_path):
     data = read_classes(labelled.compcars(tmp_path / "data").parent)
     assert data.names == ["Audi A3 1/1", "1/3", "Audi A3 1/4", "BMW X5"]
     assert listed(data, data.test)[0] == ("image/2/10/2014/test.jpg", "BMW X5")
-    assert all(name.endswith("train.jpg") for name, _ in listed(data, data.train)) and has_class_layout(tmp_path)
+    assert all(name.endswith("train.jpg") for name, _ in listed(data, data.train))
 
 
 @pytest.mark.parametrize(("parts", "scored"), [(["Train", "val"], "val"), (["train", "valid", "Test"], "Test")])
@@ -54,7 +54,7 @@ def test_the_test_folder_or_else_the_validation_folder_is_scored(tmp_path, parts
 def test_a_train_is_a_vehicle_too(tmp_path):
     put(labelled.class_folders(tmp_path, ["bus", "train"]) / "loose.jpg", jpeg(1))
     data = read_classes(tmp_path)
-    assert data.names == ["bus", "train"] and "1 pictures" in data.notes[0] and not has_class_layout(tmp_path)
+    assert data.names == ["bus", "train"] and "1 pictures" in data.notes[0]
 
 
 def test_the_held_out_part_is_stratified_and_survives_a_move(tmp_path):

@@ -24,9 +24,12 @@ def test_each_layout_finds_its_own_pictures_though_names_repeat(layout, tmp_path
     outlined(tmp_path / "annotations/train_whole/train.json", tmp_path / "whole", 0)
     (tmp_path / "notes.json").write_text("{}")
     data = read_coco(tmp_path)
-    assert data.labels == ["background", "body", "left_light", "right_light"]
-    assert [(len(one), one.path(1).parent) for one in data.split()] == [(2, places["train"][1]), (4, places["test"][1])]
-    assert read_coco(places["val"][0]).pictures.path(0).parent == places["val"][1]
+    assert data.names == ["background", "body", "left_light", "right_light"]
+    assert [(len(one), one.path(1).parent) for one in (data.train, data.test)] == [
+        (2, places["train"][1]),
+        (4, places["test"][1]),
+    ]
+    assert read_coco(places["val"][0]).train.path(0).parent == places["val"][1]
 
 
 def test_polygons_and_both_kinds_of_run_lengths_give_the_mask_with_small_parts_on_top(tmp_path):
@@ -43,9 +46,9 @@ def test_polygons_and_both_kinds_of_run_lengths_give_the_mask_with_small_parts_o
     rows = [{"image_id": 0, "category_id": key, "segmentation": value} for key, value in outlines.items()]
     edit(file, lambda content: content.update(annotations=rows))
     data = read_coco(file)
-    assert np.array_equal(data.pictures.mask(0, data.labels), expected)
-    assert np.array_equal(data.pictures.mask(0, ["background", "right_light"]), np.array([0, 255, 255, 1])[expected])
-    assert (len(data.pictures), len(data.notes)) == (1, 2)
+    assert np.array_equal(data.train.mask(0, data.names), expected)
+    assert np.array_equal(data.train.mask(0, ["background", "right_light"]), np.array([0, 255, 255, 1])[expected])
+    assert (len(data.train), len(data.notes)) == (1, 2)
 
 
 def test_of_partimagenet_only_the_cars_are_read(tmp_path):
@@ -53,15 +56,16 @@ def test_of_partimagenet_only_the_cars_are_read(tmp_path):
     file = outlined(tmp_path / "train.json", tmp_path, 3, names=names)
     edit(file, lambda content: [one.update(category_id=1) for one in content["annotations"] if one["image_id"] == 1])
     data = read_coco(tmp_path)
-    assert data.labels == ["background", *names[1:]]
-    assert [data.pictures.path(row).name for row in range(len(data.pictures))] == ["0.jpg", "2.jpg"]
+    assert data.names == ["background", *names[1:]]
+    assert [data.train.path(row).name for row in range(len(data.train))] == ["0.jpg", "2.jpg"]
 
 
 def test_a_fifth_is_held_out_whatever_the_order(tmp_path):
-    train, test = read_coco(file := outlined(tmp_path / "all.json", tmp_path, 20)).split()
+    data = read_coco(file := outlined(tmp_path / "all.json", tmp_path, 20))
+    train, test = data.train, data.test
     edit(file, lambda content: content["images"].reverse())
     assert (len(test), len({*train.paths, *test.paths})) == (4, 20)
-    assert {*read_coco(file).split()[1].paths} == {*test.paths}
+    assert {*read_coco(file).test.paths} == {*test.paths}
 
 
 @pytest.mark.parametrize(

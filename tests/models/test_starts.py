@@ -83,6 +83,13 @@ def test_a_missing_key_is_refused_by_name(released, lost, tmp_path):
         encoder_from(tmp_path / "c.pth")
 
 
+@pytest.mark.parametrize("name, rows", [("dist_token", 1), ("norm_pre.weight", 1), ("pos_embed", 1 + 16 * 8)])
+def test_a_checkpoint_that_would_load_only_in_part_is_refused(released, name, rows, tmp_path):
+    torch.save(released.state_dict() | {name: torch.ones(1, rows, 128)}, tmp_path / "c.pth")
+    with pytest.raises(UsageError, match=name):
+        encoder_from(tmp_path / "c.pth")
+
+
 @pytest.mark.parametrize("content", [b"", b"not weights", [1, 2], {"model": {"cls_token": Progress()}}])
 def test_a_file_of_other_things_is_refused(content, tmp_path):
     file = tmp_path / "c.pth"

@@ -13,6 +13,7 @@ from safetensors import safe_open
 from safetensors.torch import load_file
 
 from roadsift import Progress, RoadsiftError, UsageError
+from roadsift.footage.pictures import read_picture
 from roadsift.training.loop import Stage, fit
 from roadsift.training.machine import Machine
 from roadsift.training.optimising import learning_rate
@@ -60,6 +61,27 @@ def test_the_loop_equals_a_plain_one_and_accumulating_equals_a_larger_batch(tmp_
     assert torch.allclose(fitted(tmp_path / "large", 6), line.slope, atol=1e-6)
     assert torch.allclose(fitted(tmp_path / "small", 2, accumulate=3), line.slope, atol=1e-6)
     assert list((tmp_path / "large/curves/line").glob("events.out.tfevents.*"))
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning", "ignore:This DataLoader will create")
+def test_forked_loaders_give_the_same_weights_and_pass_on_an_error(monkeypatch, tmp_path):
+    data = layouts.veri(tmp_path / "data")
+    train([data], tmp_path / "alone", "transreid-debug")
+    monkeypatch.setattr(Machine, "loaders", 2)
+    train([data], tmp_path / "forked", "transreid-debug")
+    assert same_weights(tmp_path / "alone", tmp_path / "forked")
+    stage = Stage("line", Line(), lambda n: read_picture(tmp_path / "gone.jpg"), 1, recipes.debug().schedule)
+    with pytest.raises(RoadsiftError, match=r"^\S*gone\.jpg"):
+        fit(stage, EXACT, tmp_path / "line", Machine("cpu"))
+
+
+def test_too_little_memory_is_explained(tmp_path):
+    class Large(Line):
+        def forward(self, batch, moment):
+            raise torch.OutOfMemoryError
+
+    with pytest.raises(RoadsiftError, match="too little memory"):
+        fitted(tmp_path, 6, Large())
 
 
 def test_warm_up_is_scaled_to_a_short_run():

@@ -99,3 +99,9 @@ def test_parts_are_learnt_scored_and_drawn_from_the_commands(run, tmp_path, note
     assert "does not know lamp" in notes.said[0]
     result = train(data, tmp_path / "half", recipes.debug().but(share=0.5, schedule={"most_steps": 1}), init=model)
     assert result["images"] == 12
+
+
+def test_pictures_that_were_trained_on_are_not_scored_when_the_data_changes(tmp_path):
+    data, model = outlined(tmp_path / "data/all.json", tmp_path / "data", 10), tmp_path / "model"
+    assert train(data, model, recipes.debug().but(schedule={"most_steps": 1}))["images"] == 8
+    assert evaluate(outlined(data, data.parent, 20), model)["images"] == 2 + 10

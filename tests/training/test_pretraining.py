@@ -14,6 +14,7 @@ from safetensors.torch import load_file
 from sklearn.linear_model import LogisticRegression
 
 from roadsift import UsageError
+from roadsift.datasets.tracks import TrackRow, write_tracks
 from roadsift.datasets.unlabelled import read_unlabelled
 from roadsift.models.contours import Bdcn
 from roadsift.training.frozen import FrozenModel
@@ -23,7 +24,10 @@ from roadsift.training.pretraining.crops import random_crop
 from roadsift.training.pretraining.evaluate import evaluate
 from roadsift.training.pretraining.objective import PretrainObjective
 from roadsift.training.pretraining.probes import linear_guesses
+from roadsift.training.pretraining.semantics import text_bank
 from roadsift.training.pretraining.train import train
+from roadsift.training.studies.sizes import folder_size, pretraining_sizes
+from roadsift.training.studies.table import loss_rows
 
 
 def pictures(folder, count=12, suffix="png"):
@@ -97,7 +101,7 @@ def test_it_learns_on_real_crops_and_another_run_starts_from_it(data, tmp_path):
         assert train([root], tmp_path / f"{steps}", recipe)["images"] == 360
         errors.append(evaluate(root, tmp_path / f"{steps}")["reconstruction"])
     assert errors[1] < 0.7 * errors[0]
-    train([root], tmp_path / "more", recipes.debug().but(decoder={"depth": 3}), init=tmp_path / "120")
+    train([root], tmp_path / "more", recipes.debug().but(decoder={"depth": 3}), init=tmp_path / "120/model.safetensors")
     figures = evaluate(root, tmp_path / "more", match=root)
     assert figures["reconstruction"] == pytest.approx(errors[1], rel=0.1)
     assert figures["mAP"] > 0.05
@@ -105,21 +109,39 @@ def test_it_learns_on_real_crops_and_another_run_starts_from_it(data, tmp_path):
 
 def test_unreadable_pictures_are_skipped_and_counted(notes, tmp_path):
     data = pictures(tmp_path / "data")
-    (data / "empty.jpg").touch(), (data / "3.png").write_text("no picture")
-    result = train([data], tmp_path / "model", "debug", progress=notes)
-    assert (result["images"], result["skipped"]) == (11, 2)
-    assert "Skipping 2 of 13" in notes.said[0] and "3.png" in notes.said[0]
+    (data / "empty.jpg").touch(), (data / "3.png").write_text("no picture"), (data / "a.jpg").symlink_to("gone")
+    result = train([data, data], tmp_path / "model", "debug", progress=notes)
+    assert (result["images"], result["skipped"]) == (11, 3)
+    assert "Skipping 3 of 14" in notes.said[0] and "3.png" in notes.said[0]
+
+
+def test_a_row_deleted_from_exported_tracks_leaves_its_picture_out(tmp_path):
+    jpegs = [file.read_bytes() for file in pictures(tmp_path / "views", 5, "jpg").iterdir()]
+    write_tracks([TrackRow("a", "gate", "a.mp4", 0, 1, "red", "car", jpegs)], data := tmp_path / "tracks")
+    (data / "tracks.csv").write_bytes(b"".join((data / "tracks.csv").read_bytes().splitlines(True)[:-1]))
+    assert train([data], tmp_path / "model", "debug")["images"] == 4
+
+
+def test_data_with_only_a_test_part_is_refused_for_training_and_for_a_probe(notes, tmp_path):
+    data = pictures(tmp_path / "data/test/van").parents[1]
+    with pytest.raises(UsageError, match="are for testing"):
+        train([data], tmp_path / "model", "debug")
+    train([data / "test"], tmp_path / "model", "debug")
+    with pytest.raises(UsageError, match="pictures to train on"):
+        evaluate(data, tmp_path / "model", probe=data)
+    of_folder, of_recipe = folder_size(tmp_path / "model"), pretraining_sizes(recipes.debug(), notes)[0]
+    assert of_folder | {"model": "MAE"} == of_recipe
 
 
 def test_given_maps_get_their_pictures_crop_and_flip(batches, tmp_path):
     data = pictures(tmp_path / "data/north")
-    (tmp_path / "maps/north").mkdir(parents=True)
+    (maps := data.parent / "maps/north").mkdir(parents=True)  # Among the pictures, yet not trained on.
     for file in data.iterdir():
-        Image.open(file).getchannel(0).save(tmp_path / f"maps/north/{file.stem}.bmp")
-    recipe = recipes.debug().but(structure={"contours": str(tmp_path / "maps")})
+        Image.open(file).getchannel(0).save(maps / f"{file.stem}.bmp")
+    recipe = recipes.debug().but(structure={"contours": str(maps.parent)})
     train([data.parent], tmp_path / "model", recipe)
     assert all(torch.equal(batch["contours"], batch["pixels"][..., 0]) for batch in batches)
-    (tmp_path / "maps/north/7.bmp").unlink()
+    (maps / "7.bmp").unlink()
     with pytest.raises(UsageError, match="north/7"):
         train([data.parent], tmp_path / "other", recipe)
 
@@ -141,6 +163,13 @@ def test_a_sentence_that_is_too_long_is_named(taught, tmp_path):
         train([pictures(tmp_path / "data")], tmp_path / "model", taught)
     (tmp_path / "texts.txt").write_text("a car\na lorry")
     assert train([tmp_path / "data"], tmp_path / "model", taught)["images"] == 12
+
+
+@pytest.mark.parametrize("content, fault", [(b"a bus\na Citro\xebn", "line 2"), (b"a bus\n a  bus", "two sentences")])
+def test_a_text_bank_that_would_teach_wrongly_is_refused(content, fault, tmp_path):
+    (tmp_path / "texts.txt").write_bytes(content)
+    with pytest.raises(UsageError, match=fault):
+        text_bank(str(tmp_path / "texts.txt"))
 
 
 def test_the_parts_of_autobot1m_are_read_without_their_test_pictures(tmp_path):
@@ -184,7 +213,8 @@ def classes(tmp_path):
 
 def test_a_study_ends_in_a_table_and_a_rerun_trains_nothing(run, classes, batches, tmp_path):
     veri, out = layouts.veri(tmp_path / "veri"), tmp_path / "study"
-    command = ["study", "masking", "--data", veri, "--out", out, "--recipe", "debug", "--ratio", 0.5, "--ratio", 0.85]
+    (recipe := tmp_path / "recipe.toml").write_text('base = "debug"')
+    command = ["study", "masking", "--data", veri, "--out", out, "--recipe", recipe, "--ratio", 0.5, "--ratio", 0.85]
     command += ["--task", f"probe={classes}", "--task", f"match={veri}", "--task", f"classify={classes}", "--seeds", 2]
     status, output, errors = run(*command, "--json")
     assert (status, len(batches)) == (0, 40), errors
@@ -192,6 +222,8 @@ def test_a_study_ends_in_a_table_and_a_rerun_trains_nothing(run, classes, batche
     assert [row["encoder"] for row in table] == ["mask ratio 0.5", "mask ratio 0.85"]
     assert table[1]["means"]["match mAP"] == pytest.approx(np.mean([float(one["match mAP"]) for one in runs[2:]]))
     assert not torch.equal(*(weights_of(out / f"encoders/mask-ratio-0.5-{seed}")["mask_token"] for seed in (0, 1)))
+    tuned = json.loads(next(out.glob("tasks/*/classify/roadsift.json")).read_text())
+    assert tuned["origin"]["recipe"]["encoder"] == "scratch-debug"
     status, output, _ = run(*command)
     assert (status, len(batches)) == (0, 40)
     assert f"{table[1]['means']['classify top1']:.3f} ±" in output
@@ -209,6 +241,7 @@ def test_the_loss_study_turns_off_what_each_row_says(run, clip, classes, monkeyp
     assert (status, len(json.loads(output))) == (0, 7)
     on = ["".join(str(int(weight > 0)) for weight in vars(one).values()) for one in used]
     assert on == ["100000", "110000", "111000", "100011", "100111", "111111"]
+    assert [row.name for row in loss_rows(recipes.debug())][-1] == "structural prior"
 
 
 def test_every_task_is_fine_tuned_on_a_share_of_the_labels(run, classes, tmp_path):
@@ -237,4 +270,12 @@ def test_a_study_refuses_a_bad_task_before_it_trains(run, task, named, tmp_path)
     status, _, errors = run(
         "study", "losses", "--data", pictures(tmp_path / "data"), "--task", task, "--out", tmp_path / "o"
     )
+    assert (status, named in errors, (tmp_path / "o").exists()) == (2, True, False)
+
+
+@pytest.mark.parametrize(
+    "study, named", [(["losses", "--data", "nowhere"], "nowhere"), (["labels", "scratch-debug"], "fine-tune")]
+)
+def test_a_study_that_cannot_end_well_does_not_start(run, classes, study, named, tmp_path):
+    status, _, errors = run("study", *study, "--task", f"probe={classes}", "--recipe", "debug", "--out", tmp_path / "o")
     assert (status, named in errors, (tmp_path / "o").exists()) == (2, True, False)

@@ -29,7 +29,7 @@ Scored = Annotated[
 ]
 TaskRecipes = Annotated[
     list[str] | None,
-    typer.Option("--task-recipe", metavar="TASK=RECIPE", help="One task's settings. Default: as --recipe, or cpu."),
+    typer.Option("--task-recipe", metavar="TASK=RECIPE", help="One task's settings. Default: as --recipe."),
 ]
 
 
@@ -132,7 +132,10 @@ def _pretraining(recipe: str, init: str | None) -> "PretrainRecipe":
 
 def _base(recipe: str) -> str:
     """What the tasks make of a pre-training recipe."""
-    return {"debug": "debug", "paper": "paper", "printed": "paper"}.get(recipe.lower(), "cpu")
+    from roadsift.training.pretraining.recipes import RECIPES
+    from roadsift.training.recipes import base_and_changes
+
+    return base_and_changes(recipe, RECIPES)[0].replace("printed", "paper")
 
 
 def _pairs(texts: Sequence[str], option: str) -> dict[str, str]:

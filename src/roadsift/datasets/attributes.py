@@ -36,7 +36,7 @@ Rows = dict[str, tuple[str, str, list[str]]]
 """For each path: its part, its vehicle, and its value in each column. Empty where unknown."""
 
 
-def read_attributes(path: Path) -> LabelledData:
+def read_attributes(path: Path) -> LabelledData[Labelled]:
     """Read a CSV file, or a folder that holds one or VeRi."""
     if path.expanduser().is_file():
         return _read_csv(data_folder(path.parent) / path.name)
@@ -61,7 +61,7 @@ def _is_veri(folder: Path) -> bool:
     return (folder / "train_label.xml").exists() and (folder / "image_train").is_dir()
 
 
-def _read_veri(root: Path) -> LabelledData:
+def _read_veri(root: Path) -> LabelledData[Labelled]:
     rows: Rows = {}
     with Problems() as problems:
         for part in ("train", "test"):
@@ -80,7 +80,7 @@ def _read_veri(root: Path) -> LabelledData:
     return _gathered(root, [*_VERI], rows, root / "train_label.xml")
 
 
-def _read_csv(file: Path) -> LabelledData:
+def _read_csv(file: Path) -> LabelledData[Labelled]:
     if file.suffix.lower() in (".xlsx", ".xls", ".ods", ".numbers"):
         raise UsageError(f"{file} is a workbook. Save it as CSV in UTF-8.")
     table = read_table(file, _PATHS)
@@ -114,7 +114,7 @@ def _value(cell: str) -> str:
     return "" if text in _UNKNOWN else text
 
 
-def _gathered(root: Path, columns: Sequence[str], rows: Rows, source: Path) -> LabelledData:
+def _gathered(root: Path, columns: Sequence[str], rows: Rows, source: Path) -> LabelledData[Labelled]:
     names: list[str] = []
     blocks, notes = [np.empty((len(rows), 0), np.int8)], []
     for place, column in enumerate(name.replace("=", "-") for name in columns):

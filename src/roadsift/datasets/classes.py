@@ -23,18 +23,13 @@ Row = tuple[str | Path, str, int]
 """A picture's path, part and class."""
 
 
-def read_classes(root: Path) -> LabelledData:
+def read_classes(root: Path) -> LabelledData[Labelled]:
     """Read the data set in `root`, or in the one folder inside it that holds one."""
     root = locate(data_folder(root), _reader)
     return (_reader(root) or _read_folders)(root)
 
 
-def has_class_layout(root: Path) -> bool:
-    """Whether a folder has the telltale names of a data set. Plain folders of pictures have none."""
-    return _reader(locate(data_folder(root), _reader)) is not None
-
-
-def _reader(folder: Path) -> Callable[[Path], LabelledData] | None:
+def _reader(folder: Path) -> Callable[[Path], LabelledData[Labelled]] | None:
     if (folder / "cars_train").is_dir():
         return _read_stanford
     if (folder / _COMPCARS_LISTS).is_dir():
@@ -42,7 +37,7 @@ def _reader(folder: Path) -> Callable[[Path], LabelledData] | None:
     return _read_folders if _part_folders(folder) else None
 
 
-def _gathered(root: Path, names: list[str], rows: list[Row], notes: list[str]) -> LabelledData:
+def _gathered(root: Path, names: list[str], rows: list[Row], notes: list[str]) -> LabelledData[Labelled]:
     if not rows:
         raise UsageError(f"{root} lists no images.")
     paths, parts, labels = zip(*rows, strict=True)
@@ -55,7 +50,7 @@ def _part_folders(root: Path) -> list[tuple[str, Path]]:
     return [(part, folder) for part, folder in named if any(entry.is_dir() for entry in visible(folder))]
 
 
-def _read_folders(root: Path) -> LabelledData:
+def _read_folders(root: Path) -> LabelledData[Labelled]:
     notes: list[str] = []
     with Problems() as problems:
         found = [
@@ -69,7 +64,7 @@ def _read_folders(root: Path) -> LabelledData:
     return _gathered(root, [spelt[key] for key in places], rows, notes)
 
 
-def _read_stanford(root: Path) -> LabelledData:
+def _read_stanford(root: Path) -> LabelledData[Labelled]:
     def file_named(name: str) -> Path:
         return root / name if (root / name).exists() else root / "devkit" / name
 
@@ -90,7 +85,7 @@ def _read_stanford(root: Path) -> LabelledData:
     return _gathered(root, names, rows, notes)
 
 
-def _read_compcars(root: Path) -> LabelledData:
+def _read_compcars(root: Path) -> LabelledData[Labelled]:
     found = []
     with Problems() as problems:
         folder = PictureFolder(root / "image", problems)

@@ -3,16 +3,15 @@
 import json
 import os
 import re
-import zlib
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
 import numpy as np
 
 from roadsift.datasets.images import pack_paths
+from roadsift.datasets.labelled import LabelledData, held_out
 from roadsift.datasets.labels import Problems, data_folder, read_text, visible
 from roadsift.datasets.masks import BACKGROUND, IGNORED, Masked, Region, packed, region_of
 from roadsift.errors import UsageError
@@ -22,27 +21,14 @@ from roadsift.footage.pictures import MAX_PIXELS
 _CAR_PARTS = {"Car Body", "Car Tier", "Car Side Mirror"}
 _PART = re.compile(r"(?<![a-z])(train|val|test)(?:ing|id|idation)?(?:set|data)?(?![a-z])")
 _LABEL_FOLDERS = ("annotations", "labels")
-_DEPTH, _HELD_OUT_SHARE = 3, 0.2
+_DEPTH = 3
 
 
-@dataclass(frozen=True, eq=False)
-class PartData:
-    labels: list[str]
-    """The background, and then the parts that some picture shows."""
-    pictures: Masked
-    test: Masked | None
-    notes: list[str]
+def read_coco(path: Path) -> LabelledData[Masked]:
+    """Read a COCO file, or those in a folder: one to train on, and one named test or, failing that, val.
 
-    def split(self) -> tuple[Masked, Masked]:
-        """What to train on and what to score on. Without a test part, a fifth is held out, chosen by a hash."""
-        if self.test is not None:
-            return self.pictures, self.test
-        order, count = np.argsort(self.pictures.keys), max(round(_HELD_OUT_SHARE * len(self.pictures)), 1)
-        return self.pictures[np.sort(order[:-count])], self.pictures[np.sort(order[-count:])]
-
-
-def read_coco(path: Path) -> PartData:
-    """Read a COCO file, or those in a folder: one to train on, and one named test or, failing that, val."""
+    The names are the background, and then the parts that some picture shows.
+    """
     path = Path(os.path.normpath(path.expanduser().absolute()))
     if path.is_file():
         root = next((above.parent for above in path.parents[:2] if above.name.lower() in _LABEL_FOLDERS), path.parent)
@@ -58,7 +44,11 @@ def read_coco(path: Path) -> PartData:
     labels = [*dict.fromkeys([BACKGROUND, *(name for _, names in parts for name in names)])]
     if len(labels) > IGNORED:
         raise UsageError(f"{path} has {len(labels) - 1:,} kinds of part, and at most {IGNORED - 1} can be learnt.")
-    return PartData(labels, parts[0][0], parts[1][0] if parts[1:] else None, notes)
+    first, *second = (pictures for pictures, _ in parts)
+    if second:
+        return LabelledData(root, labels, first, second[0], False, notes)
+    test = held_out(root, first, np.zeros(len(first)))
+    return LabelledData(root, labels, first[~test], first[test], True, notes)
 
 
 def _label_files(root: Path) -> dict[str, tuple[Path, dict]]:
@@ -139,10 +129,9 @@ def _read(
         notes.append(f"{len(images) - len(regions):,} images in {file} have no labels, and are left out.")
     labelled = [key for key in images if key in regions]
     paths = [_picture(images[key][0], file, root, by_name, problems) for key in labelled]
-    keys = [zlib.crc32(os.fsencode(f"{one.name} {one.is_file() and one.stat().st_size}")) for one in paths]
     sizes, shown = [images[key][1:] for key in labelled], {name for one in regions.values() for name, _ in one}
     masks = np.array([packed(regions[key]) for key in labelled], object)
-    return Masked(pack_paths(paths), np.array(keys), np.array(sizes), masks), [n for n in names.values() if n in shown]
+    return Masked(pack_paths(paths), np.array(sizes), masks), [n for n in names.values() if n in shown]
 
 
 def _known(table: dict[str, Any], annotation: dict, field: str) -> Any:

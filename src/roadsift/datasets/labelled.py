@@ -1,10 +1,11 @@
-"""Pictures with classes or attributes, in a part to train on and a part to test on."""
+"""Pictures with labels, in a part to train on and a part to test on."""
 
 import hashlib
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Generic, TypeVar
 
 import numpy as np
 
@@ -18,6 +19,8 @@ PARTS = {
 """What people call each part."""
 _HELD_OUT = 0.2
 
+Part = TypeVar("Part", bound=Files)
+
 
 @dataclass(frozen=True, eq=False)
 class Labelled(Files):
@@ -26,11 +29,11 @@ class Labelled(Files):
 
 
 @dataclass(frozen=True)
-class LabelledData:
+class LabelledData(Generic[Part]):
     root: Path
     names: list[str]
-    train: Labelled
-    test: Labelled
+    train: Part
+    test: Part
     held_out: bool
     """Whether the data set has no test part of its own, so that `test` was taken from its training part."""
     notes: list[str] = field(default_factory=list)
@@ -43,7 +46,7 @@ def divided(
     parts: Sequence[str],
     notes: Sequence[str] = (),
     vehicles: np.ndarray | None = None,
-) -> LabelledData:
+) -> LabelledData[Labelled]:
     """Test on the test part, or else on the validation part, or else on a fifth of each kind of picture.
 
     Pictures with one number in `vehicles` are held out together.
@@ -52,7 +55,7 @@ def divided(
     train, test = part == "train", part == ("test" if "test" in parts else "val")
     if test.any():
         return LabelledData(root, names, pictures[train], pictures[test], False, [*notes])
-    test = _held_out(root, pictures, np.arange(len(pictures)) if vehicles is None else vehicles)
+    test = held_out(root, pictures, kinds_of(pictures.labels), vehicles)
     return LabelledData(root, names, pictures[~test], pictures[test], True, [*notes])
 
 
@@ -70,13 +73,14 @@ def group_of(label: str) -> str:
     return label.partition("=")[0]
 
 
-def _held_out(root: Path, pictures: Labelled, vehicles: np.ndarray) -> np.ndarray:
-    """Drawn by a hash of each name, so that moving the data set or sorting its table changes nothing."""
+def held_out(root: Path, pictures: Files, kinds: np.ndarray, vehicles: np.ndarray | None = None) -> np.ndarray:
+    """A fifth of each kind, by a hash of each name, so that moving the data or sorting its table changes nothing."""
+    vehicles = np.arange(len(pictures)) if vehicles is None else vehicles
     names = (path.removeprefix(os.fsencode(root)) for path in pictures.paths.tolist())
     lots = np.frombuffer(b"".join(hashlib.sha256(name).digest()[:8] for name in names), "<u8")
     order = np.argsort(lots)
     leaders = order[np.sort(np.unique(vehicles[order], return_index=True)[1])]
-    kinds = kinds_of(pictures.labels)[leaders]
+    kinds = kinds[leaders]
     alike = (leaders[kinds == kind] for kind in np.unique(kinds))
     chosen = np.concatenate([members[: round(_HELD_OUT * len(members))] for members in alike])
     return np.isin(vehicles, vehicles[chosen])

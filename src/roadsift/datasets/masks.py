@@ -23,8 +23,6 @@ _OPPOSITES |= {other: one for one, other in _OPPOSITES.items()}
 
 @dataclass(frozen=True, eq=False)
 class Masked(Files):
-    keys: np.ndarray
-    """A hash of each file's name and size, which stays the same wherever it lies."""
     sizes: np.ndarray
     """(pictures, 2): the height and width of the labels."""
     regions: np.ndarray

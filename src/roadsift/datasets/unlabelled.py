@@ -1,26 +1,34 @@
 """All the pictures under a folder, with those that some data set tests on kept apart."""
 
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
 
+from roadsift.datasets import tracks
 from roadsift.datasets.images import Files, pack_paths
 from roadsift.datasets.labels import data_folder, read_lines
 from roadsift.datasets.lists import LISTS
 from roadsift.errors import UsageError
-from roadsift.footage.files import find_media
+from roadsift.footage.files import find_media, kind_of
 
-_TEST_FOLDER = re.compile(r"(image_|cars_)?(test(ing)?|query|gallery|val(id|idation)?)(_?set|20\d\d)?", re.IGNORECASE)
+_TEST_FOLDER = re.compile(
+    r"(image_|cars_)?(test(ing)?|query|gallery|val(id|idation)?)([ _-]?(set|data|images)|20\d\d)?", re.IGNORECASE
+)
 
 
-def read_unlabelled(root: Path) -> tuple[Files, Files]:
-    """The pictures to train on, and those in a test folder or on a test list."""
+def read_unlabelled(root: Path, skip: Iterable[Path] = ()) -> tuple[Files, Files]:
+    """The pictures to train on, and those in a test folder or on a test list. Folders in `skip` are not entered."""
     root = data_folder(root)
+    if (root / tracks.TABLE).is_file() and (root / "images").is_dir():
+        return Files(tracks.read_tracks(root).train.paths), Files(pack_paths([]))
     splits = [found for depth in range(3) for found in root.glob("*/" * depth + LISTS) if found.is_dir()]
     # CompCars keeps close-ups of lamps and dashboards under `part`.
-    files, _ = find_media([root], skip=[split.parent / "part" for split in splits])
+    files, problems = find_media([root], skip=[*skip, *(split.parent / "part" for split in splits)])
     paths = [file.path for file in files if file.kind == "picture"]
+    # A broken link is an unreadable picture, to be counted with the others.
+    paths += [path for path, _ in problems if kind_of(path.name) == "picture" and not path.exists()]
     if not paths:
         raise UsageError(f"There is no picture in {root}. For video, run `index` and then `export dataset`.")
     listed, depth = {name for split in splits for name in _on_test_lists(split)}, len(root.parts)

@@ -32,6 +32,7 @@ SCRATCH = {
 _VEHICLE_MEAN, _VEHICLE_STD = [0.446, 0.452, 0.466], [0.277, 0.278, 0.276]
 # A file that lacks its last blocks must not pass for a shallower encoder.
 _DEPTHS = {768: 12, 1024: 24, 1280: 32}
+_NOT_PLAIN = re.compile(r"(reg|register|dist)_token|norm_pre|blocks\.\d+\.(?!norm[12]\.|attn\.(qkv|proj)\.|mlp\.fc)")
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,8 @@ def find_start(name: str | Path, progress: Progress) -> Start:
     name, path = str(name), Path(name).expanduser()
     if name.lower() in SCRATCH:
         return Start(name.lower(), name.lower(), SCRATCH[name.lower()])
+    if path.name in (CONFIG, WEIGHTS) and path.with_name(CONFIG).exists():
+        return _from_model_folder(path.parent)
     if path.is_file():
         return _from_checkpoint(path)
     if (path / CONFIG).exists() or (path / "checkpoints").is_dir():
@@ -106,7 +109,7 @@ def _from_checkpoint(file: Path) -> Start:
     width, _, patch, _ = weights["patch_embed.proj.weight"].shape
     depth = max(count_blocks(weights, "blocks"), _DEPTHS.get(width, 1))
     shape = plain_shape(width, depth, heads=min(max(width // 64, 1), 16), patch=patch)
-    if odd := [name for name in weights if re.match(r"blocks\.\d+\.(?!norm[12]\.|attn\.(qkv|proj)\.|mlp\.fc)", name)]:
+    if odd := [name for name in weights if _NOT_PLAIN.match(name)]:
         raise UsageError(f"{file} is not a plain ViT: it has {odd[0]}. Give the model's name instead.")
     with file.open("rb") as content:
         revision = hashlib.file_digest(content, "sha256").hexdigest()[:40]

@@ -65,6 +65,8 @@ class Encoder(nn.Module):
             if (weights[name].shape[::2] if name == "pos_embed" else weights[name].shape) != wanted:
                 raise UsageError(f"{source}: {name} is shaped {[*weights[name].shape]}, not {[*value.shape]}.")
         leading, weights["pos_embed"] = split_positions(weights["pos_embed"], self.grid)
+        if leading.shape[1] not in (0, 1, self.prefix):
+            raise UsageError(f"{source}: pos_embed has {leading.shape[1]} rows more than a square grid of patches.")
         # The position of a leading token is only a second vector that is always added to it.
         weights["cls_token"] = weights["cls_token"] + leading[:, :1].sum(1)
         if leading.shape[1] > 1:

@@ -7,7 +7,7 @@ the optimiser's state and the step to go on exactly as it would have.
 import math
 import time
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -49,6 +49,16 @@ class Stage:
     after_step: Callable[[Moment], None] = lambda moment: None
 
 
+@contextmanager
+def _memory_explained() -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError as error:
+        advice = "Lower the recipe's batch or size, or in pre-training `at_once`."
+        raise RoadsiftError(f"The GPU has too little memory for this recipe. {advice}") from error
+
+
+@_memory_explained()
 def fit(stage: Stage, recipe: Recipe, out: Path, machine: Machine) -> None:
     """Train a stage from its checkpoint under `out`, if it has one, to its end."""
     schedule, accelerator = stage.schedule, machine.accelerator

@@ -2,7 +2,7 @@
 
 import difflib
 import tomllib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any, Literal, Self, TypeVar
 
@@ -67,9 +67,18 @@ def load_recipe(recipe: AnyRecipe | str | Path, built_in: Mapping[str, Callable[
     """A recipe by name, or a TOML file's changes to the one that its `base` names."""
     if not isinstance(recipe, str | Path):
         return recipe
+    name, changes = base_and_changes(recipe, built_in)
+    base = built_in[name]()
+    try:
+        return base.but(**changes)
+    except ValidationError as error:
+        raise UsageError(f"{recipe}: {'; '.join(_explain(fault, base) for fault in error.errors())}") from None
+
+
+def base_and_changes(recipe: str | Path, built_in: Collection[str]) -> tuple[str, dict[str, Any]]:
     if str(recipe).lower() in built_in:
-        return built_in[str(recipe).lower()]()
-    path, names = Path(recipe), ", ".join(built_in)
+        return str(recipe).lower(), {}
+    path, names = Path(recipe).expanduser(), ", ".join(built_in)
     if not path.is_file():
         raise UsageError(f"The recipe '{recipe}' is neither a file nor one of {names}.")
     try:
@@ -79,11 +88,7 @@ def load_recipe(recipe: AnyRecipe | str | Path, built_in: Mapping[str, Callable[
     name = str(changes.pop("base", "cpu")).lower()
     if name not in built_in:
         raise UsageError(f"{path}: base must be one of {names}, not '{name}'.")
-    base = built_in[name]()
-    try:
-        return base.but(**changes)
-    except ValidationError as error:
-        raise UsageError(f"{path}: {'; '.join(_explain(fault, base) for fault in error.errors())}") from None
+    return name, changes
 
 
 def _explain(fault: Mapping[str, Any], base: Recipe) -> str:

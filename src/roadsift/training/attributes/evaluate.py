@@ -13,7 +13,8 @@ from roadsift.errors import UsageError
 from roadsift.footage.saving import check_target
 from roadsift.models.vtb import AttributeNetwork
 from roadsift.progress import Progress
-from roadsift.training.labelling import part_to_score, predictions, some_names
+from roadsift.training.held_out import part_to_score
+from roadsift.training.labelling import predictions, some_names
 from roadsift.training.machine import Machine
 from roadsift.training.verdicts import Line, draw_verdicts
 

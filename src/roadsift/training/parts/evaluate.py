@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from roadsift.datasets.coco import PartData, read_coco
-from roadsift.datasets.masks import IGNORED, Masked
+from roadsift.datasets.coco import read_coco
+from roadsift.datasets.masks import IGNORED
 from roadsift.errors import UsageError
 from roadsift.footage.saving import check_target, save_picture
 from roadsift.inference.pixels import resized
-from roadsift.models.folder import read_config
 from roadsift.models.setr import PartNetwork
 from roadsift.progress import Progress
+from roadsift.training.held_out import part_to_score
 from roadsift.training.machine import Machine
 from roadsift.training.parts.drawing import legend, mask_of, painted
 from roadsift.training.parts.examples import LabelledPictures
@@ -30,12 +30,12 @@ def evaluate(
         check_target(Path(picture))
     network, found = PartNetwork.load(Path(model)), read_coco(Path(data))
     machine, labels = Machine(device, progress=progress), network.facts["labels"]
-    unknown = [name for name in found.labels if name not in labels]
-    if len(unknown) + 1 == len(found.labels):
+    unknown = [name for name in found.names if name not in labels]
+    if len(unknown) + 1 == len(found.names):
         raise UsageError(f"{model} knows none of the parts in {data}. It knows {', '.join(labels[1:])}.")
-    for note in found.notes + [f"The model does not know {', '.join(unknown)}, which are not scored."] * bool(unknown):
-        machine.progress.note(note)
-    masked = _test_part(found, read_config(Path(model)).origin, machine.progress)
+    if unknown:
+        machine.progress.note(f"The model does not know {', '.join(unknown)}, which are not scored.")
+    masked = part_to_score(found, Path(model), machine)
     pictures = LabelledPictures(masked)
     rows = machine.once(lambda: pictures.readable(machine.progress))
     machine.place(network)
@@ -85,16 +85,3 @@ def scores(matrix: np.ndarray, labels: list[str]) -> dict[str, Any]:
         "constant_mIoU": float(true.max() / true.sum() / np.count_nonzero(true)),
         "IoU": overlaps,
     }
-
-
-def _test_part(found: PartData, origin: dict[str, Any], progress: Progress) -> Masked:
-    """Its own. Failing that, all of it, unless the model was trained on it and held some out."""
-    seen = origin.get("trained_on", [])
-    if found.test is None and origin.get("held_out") and np.isin(found.pictures.keys, seen).any():
-        progress.note("The data has no test part, so the fifth that training held out is scored.")
-        test = found.split()[1]
-    else:
-        test = found.pictures if found.test is None else found.test
-    if np.isin(test.keys, seen).any():
-        progress.note("The model was trained on some of these pictures, so its scores flatter.")
-    return test

@@ -8,20 +8,20 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from roadsift.datasets.coco import read_coco
+from roadsift.datasets.images import Files
 from roadsift.datasets.masks import IGNORED, mirrored
 from roadsift.errors import UsageError
 from roadsift.models.setr import PartNetwork, UpsamplingHead
 from roadsift.models.starts import find_start
 from roadsift.progress import Progress
 from roadsift.training import runs
+from roadsift.training.held_out import part_to_train, remember
 from roadsift.training.loop import Batch, Moment, Stage, fit, seed_randomness, shuffled_batch
 from roadsift.training.machine import Machine
 from roadsift.training.parts.examples import LabelledPictures, example
 from roadsift.training.parts.recipes import RECIPES, PartRecipe
 from roadsift.training.recipes import load_recipe
 from roadsift.training.tuning import initialise, rates, share_of
-
-_SAMPLED_KEYS = 16
 
 
 def train(
@@ -35,9 +35,8 @@ def train(
 ) -> dict[str, object]:
     """Train on a COCO file or folder, and write a model folder. A rerun carries on where it stopped."""
     recipe, found, out = load_recipe(recipe, RECIPES), read_coco(Path(data)), Path(out)
-    machine, (masked, _), mirror = Machine(device, recipe.precision, progress), found.split(), mirrored(found.labels)
-    for note in found.notes:
-        machine.progress.note(note)
+    machine, mirror = Machine(device, recipe.precision, progress), mirrored(found.names)
+    masked = part_to_train(found, machine.progress)
     if mirror is None and recipe.flip:
         machine.progress.note("Some part has a side but no twin on the other side, so pictures are not mirrored.")
     masked = masked[share_of(np.zeros(len(masked)), recipe.share, recipe.seed)]
@@ -50,26 +49,25 @@ def train(
     start = find_start(init or recipe.encoder, machine.progress)
     seed_randomness(recipe.seed)
     preprocessing = start.preprocessing(recipe.size)
-    network = PartNetwork(preprocessing, start.shape, found.labels, recipe.width, recipe.stride, recipe.drop_path)
+    network = PartNetwork(preprocessing, start.shape, found.names, recipe.width, recipe.stride, recipe.drop_path)
     initialise(network, start)
     objective = PartObjective(network, recipe, recipe.frozen if start.weights else 0)
-    facts = [masked.keys[rows], np.frombuffer(b"".join(masked.regions[rows]), np.uint8)]
-    # By a sample of the keys, `evaluate` knows the data set again even if pictures have come or gone.
-    seen = {"trained_on": np.sort(masked.keys)[:_SAMPLED_KEYS].tolist(), "held_out": found.test is None}
-    origin = runs.begin(out, "parts", recipe, facts, machine, init=start.revision, labels=found.labels, **seen)
+    facts = [*runs.summary_of(Files(masked.paths[rows]), found.root), np.array(b"".join(masked.regions[rows]))]
+    origin = runs.begin(out, "parts", recipe, facts, machine, init=start.revision, labels=found.names)
 
     def batch(number: int) -> Batch:
         chosen = rows[shuffled_batch(len(rows), recipe.batch, number, recipe.seed)].tolist()
         examples = [
-            example(pictures[i], masked.mask(i, found.labels), mirror, recipe, preprocessing.size) for i in chosen
+            example(pictures[i], masked.mask(i, found.names), mirror, recipe, preprocessing.size) for i in chosen
         ]
         pixels, masks = (torch.from_numpy(np.stack(column)) for column in zip(*examples, strict=True))
         return {"pixels": pixels, "masks": masks}
 
     stage = Stage("parts", objective, batch, len(rows) // recipe.batch, recipe.schedule, rates(objective, recipe))
     fit(stage, recipe, out, machine)
+    machine.once(lambda: remember(found.train, out))
     machine.once(lambda: network.save(out, origin))
-    return {"model": str(out), "images": len(rows), "skipped": len(masked) - len(rows), "labels": found.labels}
+    return {"model": str(out), "images": len(rows), "skipped": len(masked) - len(rows), "labels": found.names}
 
 
 class PartObjective(nn.Module):

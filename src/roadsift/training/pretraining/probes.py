@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from roadsift.datasets.classes import read_classes
 from roadsift.datasets.reid import read_reid
+from roadsift.errors import UsageError
 from roadsift.matching.pipeline import Steps
 from roadsift.models.base import TrainedNetwork
 from roadsift.models.starts import Start
@@ -34,6 +35,10 @@ class FrozenEncoder(TrainedNetwork):
 def probe(network: TrainedNetwork, root: Path, machine: Machine) -> dict[str, float]:
     """Top-1 of a linear classifier with all the labels, and its mean over five draws of a tenth of them."""
     data, parts = read_classes(root), []
+    if not data.train or not data.test:
+        raise UsageError(
+            f"A probe needs pictures to train on and pictures to test on, and {root} lacks one or the other."
+        )
     for part in (data.train, data.test):
         part = part[machine.once(lambda part=part: Pictures(part.paths).readable(machine.progress))]  # type: ignore[misc]
         parts.append((_features(network, Pictures(part.paths), machine), part.labels))

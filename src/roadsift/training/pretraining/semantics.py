@@ -3,12 +3,14 @@
 import math
 from itertools import product
 from pathlib import Path
+from unicodedata import normalize
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from roadsift.datasets.labels import read_text
+from roadsift.errors import UsageError
 from roadsift.tracks.labels import COLOURS
 from roadsift.training.pretraining.recipes import Semantics
 
@@ -24,8 +26,12 @@ def text_bank(source: str) -> list[str]:
             f"a photo of a{'n' * (colour[0] in 'aeiou')} {colour} {kind}, seen from {view}."
             for colour, kind, view in every
         ]
-    lines = (" ".join(line.split()) for line in read_text(Path(source).expanduser()).splitlines())
-    return list(dict.fromkeys(filter(None, lines)))
+    lines = [" ".join(line.split()) for line in normalize("NFC", read_text(Path(source).expanduser())).splitlines()]
+    if damaged := [number for number, line in enumerate(lines, 1) if "\ufffd" in line]:
+        raise UsageError(f"{source}, line {damaged[0]}: this is not UTF-8 text. Save it as UTF-8.")
+    if len(sentences := [*dict.fromkeys(filter(None, lines))]) < 2:
+        raise UsageError(f"{source} needs at least two sentences, each on a line of its own.")
+    return sentences
 
 
 class SemanticPrior(nn.Module):

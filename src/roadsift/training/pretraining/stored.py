@@ -70,8 +70,8 @@ def bdcn_maps(network: Bdcn, pictures: Pictures, folder: Path, machine: Machine)
         wanted = [row for row in rows if not path(row).exists()]
         for some in (wanted[first : first + _BDCN_BATCH] for first in range(0, len(wanted), _BDCN_BATCH)):
             pixels = np.stack([resized(pictures[row], _BDCN_SIDE, _BDCN_SIDE) for row in some])
-            with torch.inference_mode(), machine.autocast():
-                maps = network(torch.from_numpy(pixels).to(machine.device)).float()
+            with torch.inference_mode():  # Its inputs are not scaled down, and float16 could overflow.
+                maps = network(torch.from_numpy(pixels).to(machine.device))
             for row, contours in zip(some, (255 * maps).round().byte().cpu().numpy(), strict=True):
                 with replacing(path(row)) as unfinished:
                     Image.fromarray(contours).save(unfinished)

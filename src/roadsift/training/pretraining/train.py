@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from torch.utils._triton import has_triton
 
 from roadsift.datasets.images import Files
 from roadsift.datasets.labels import data_folder
@@ -44,21 +45,18 @@ def train(
 
     Runs that are given one `cache` folder share the teacher's stored outputs.
     """
-    recipe, out, roots = load_recipe(recipe, RECIPES), Path(out), [data_folder(Path(root)) for root in data]
+    recipe, out = load_recipe(recipe, RECIPES), Path(out)
+    roots, sentences, contours = checked_inputs(data, recipe)
     machine, cache = Machine(device, recipe.precision, progress), cache or out / "cache"
     parts = max(math.ceil(recipe.batch / machine.processes / recipe.at_once), recipe.schedule.accumulate)
     at_once = max(recipe.batch // machine.processes // parts, 1)
-    sets = [machine.once(lambda root=root: _training_part(root, machine.progress)) for root in roots]  # type: ignore[misc]
+    not_data = [out, cache, *filter(None, [contours])]
+    sets = machine.once(lambda: [_training_part(root, not_data, machine.progress) for root in roots])
     files = Files(np.concatenate([one.paths for one in sets]))
     _check_size(len(files), at_once)
     start = find_start(init or recipe.encoder, machine.progress)
     teacher = FrozenModel(recipe.semantics.teacher, machine) if recipe.weights.semantic else None
-    sentences = text_bank(recipe.semantics.texts) if teacher else []
     taught_by = teacher and runs.digest([np.array([teacher.model.revision, *sentences])])
-    contours = Path(recipe.structure.contours).expanduser()
-    given = recipe.weights.structural and recipe.structure.contours.lower() != "gradient"
-    if given and not contours.exists():
-        raise UsageError(f"contours must be 'gradient', a folder of maps or a file of BDCN's weights, not {contours}.")
     facts = [part for one, root in zip(sets, roots, strict=True) for part in runs.summary_of(one, root)]
     origin = runs.begin(out, "pretrain", recipe, facts, machine, init=start.revision, teacher=taught_by)
 
@@ -72,10 +70,10 @@ def train(
     seed_randomness(recipe.seed)
     network = build(start, recipe)
     crops = Crops(Pictures(files.paths[usable]), recipe, network.preprocessing.size, at_once)
-    if given and contours.is_dir():
+    if contours and contours.is_dir():
         crops.maps = maps = stored.given_maps(contours, files[usable], roots)
         machine.once(lambda: maps.check(machine.progress))
-    elif given:
+    elif contours:
         folder = cache / f"contours-{origin['data']}-{fingerprint(contours)[:16]}"
         crops.maps = stored.bdcn_maps(Bdcn.load(contours), crops.pictures, folder, machine)
     semantic = None
@@ -93,13 +91,23 @@ def train(
             crops.teacher_side = teacher.side
     seed_randomness(recipe.seed, 2)
     objective = PretrainObjective(network, recipe, semantic, teacher.pictures if teacher else None)
-    if recipe.compile and machine.device.type == "cuda" and shutil.which("gcc"):
+    if recipe.compile and machine.device.type == "cuda" and has_triton() and shutil.which("gcc"):
         objective.compile_parts()
     schedule = recipe.schedule.but(accumulate=parts)
     stage = Stage("pretrain", objective, crops.batch, len(usable) // at_once, schedule, after_step=objective.after_step)
     fit(stage, recipe, out, machine)
     machine.once(lambda: network.save(out, origin))
     return {"model": str(out), "images": len(usable), "skipped": len(files) - len(usable)}
+
+
+def checked_inputs(data: Sequence[Path], recipe: PretrainRecipe) -> tuple[list[Path], list[str], Path | None]:
+    """The data's folders, the text bank, and where the contours come from if not from gradients."""
+    roots, contours = [*dict.fromkeys(data_folder(Path(root)) for root in data)], None
+    if recipe.weights.structural and recipe.structure.contours.lower() != "gradient":
+        contours = Path(recipe.structure.contours).expanduser()
+        if not contours.exists():
+            raise UsageError(f"contours is 'gradient', a folder of maps or a file of BDCN's weights, not {contours}.")
+    return roots, text_bank(recipe.semantics.texts) if recipe.weights.semantic else [], contours
 
 
 def build(start: Start, recipe: PretrainRecipe) -> MaskedAutoencoder:
@@ -109,8 +117,10 @@ def build(start: Start, recipe: PretrainRecipe) -> MaskedAutoencoder:
     )
 
 
-def _training_part(root: Path, progress: Progress) -> Files:
-    files, tested = read_unlabelled(root)
+def _training_part(root: Path, skip: Sequence[Path], progress: Progress) -> Files:
+    files, tested = read_unlabelled(root, [one for one in skip if one.resolve() != root.resolve()])
+    if not files:
+        raise UsageError(f"All the pictures in {root} are for testing. To train on them, give their own folder.")
     if len(tested):
         progress.note(f"{len(tested):,} pictures in {root} are for testing, and are left out.")
     return files
@@ -118,4 +128,4 @@ def _training_part(root: Path, progress: Progress) -> Files:
 
 def _check_size(count: int, at_once: int) -> None:
     if count < at_once:
-        raise UsageError(f"There are {count} pictures to train on, and a batch takes {at_once}. Lower `batch`.")
+        raise UsageError(f"A batch takes {at_once} pictures, and the data has {count}. Add some, or lower `batch`.")

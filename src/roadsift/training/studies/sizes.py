@@ -1,13 +1,15 @@
 """Parameters and operations (the paper's Table 5)."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
+from roadsift.models.mae import MaskedAutoencoder
 from roadsift.models.starts import find_start
 from roadsift.models.trained import load_trained
 from roadsift.progress import Progress
@@ -20,7 +22,10 @@ Row = dict[str, object]
 
 def folder_size(folder: Path) -> Row:
     network = load_trained(folder)
-    return _size(str(folder), network, lambda: network(network.example))
+    run = (
+        partial(_masked_pass, network) if isinstance(network, MaskedAutoencoder) else partial(network, network.example)
+    )
+    return _size(str(folder), network, run)
 
 
 def pretraining_sizes(recipe: PretrainRecipe, progress: Progress) -> list[Row]:
@@ -29,17 +34,21 @@ def pretraining_sizes(recipe: PretrainRecipe, progress: Progress) -> list[Row]:
     head = Head(network.decoder_embed.out_features, recipe.structure, last_layers=2)
     pooling = nn.Linear(network.patches, 1)
 
-    def run(student: bool) -> None:
-        pictures = network.normalise(network.example)
-        whole, patches = network.decode(pictures, order := network.shuffle(pictures))
-        network.errors(pictures, order, patches)
-        if student:
-            head(whole), head(patches[:, network.visible :], 1), pooling(patches.transpose(1, 2))
+    def student() -> None:
+        whole, patches = _masked_pass(network)
+        head(whole), head(patches[:, network.visible :], 1), pooling(patches.transpose(1, 2))
 
     return [
-        _size("MAE", network, lambda: run(student=False)),
-        _size("VehicleMAE student", nn.ModuleList([network, head, pooling]), lambda: run(student=True)),
+        _size("MAE", network, partial(_masked_pass, network)),
+        _size("VehicleMAE student", nn.ModuleList([network, head, pooling]), student),
     ]
+
+
+def _masked_pass(network: MaskedAutoencoder) -> tuple[Tensor, Tensor]:
+    pictures = network.normalise(network.example)
+    whole, patches = network.decode(pictures, order := network.shuffle(pictures))
+    network.errors(pictures, order, patches)
+    return whole, patches
 
 
 def _size(name: str, module: nn.Module, run: Callable[[], object]) -> Row:

@@ -16,7 +16,7 @@ from roadsift.models.starts import find_start
 from roadsift.progress import Progress
 from roadsift.training.machine import Machine
 from roadsift.training.pretraining.recipes import PretrainRecipe
-from roadsift.training.pretraining.train import train
+from roadsift.training.pretraining.train import checked_inputs, train
 from roadsift.training.studies.tasks import Tasks
 
 MASK_RATIOS, SHARES = (0.25, 0.5, 0.75, 0.85), (0.2, 0.1)
@@ -50,11 +50,14 @@ def encoder_rows(encoders: Sequence[str], seeds: int = 1, shares: Sequence[float
 
 
 def loss_rows(recipe: PretrainRecipe, seeds: int = 1) -> list[Row]:
-    """Table 2, after the encoder as it starts."""
+    """Table 2, after the encoder as it starts. A row that needs a loss which the recipe has off is left out."""
+    if not recipe.weights.reconstruction:
+        raise UsageError("Every row of this study reconstructs, so weights.reconstruction cannot be 0.")
     rows = [Row("no pre-training", recipe.encoder, seeds, size=recipe.size)]
     for name, kept in _LOSSES.items():
         off = {loss: 0 for loss in vars(recipe.weights) if loss not in ("reconstruction", *kept)}
-        rows.append(Row(name, recipe.but(weights=off), seeds))
+        if all(getattr(recipe.weights, loss) for loss in kept if loss != "entropy"):
+            rows.append(Row(name, recipe.but(weights=off), seeds))
     return rows
 
 
@@ -62,7 +65,7 @@ def mask_rows(recipe: PretrainRecipe, seeds: int = 1, ratios: Sequence[float] = 
     """Table 3."""
     if not all(0 < ratio < 1 for ratio in ratios):
         raise UsageError("A mask ratio lies between 0 and 1, such as 0.75.")
-    return [Row(f"mask ratio {ratio:g}", recipe.but(mask_ratio=ratio), seeds) for ratio in ratios]
+    return [Row(f"mask ratio {ratio:g}", recipe.but(mask_ratio=ratio), seeds) for ratio in dict.fromkeys(ratios)]
 
 
 def fill_table(
@@ -79,8 +82,10 @@ def fill_table(
     `data` is what the rows with a recipe are pre-trained on.
     """
     out, machine = Path(out), Machine(device, progress=progress)
-    tasks.check()
+    tasks.check(min(row.share for row in rows))
     for row in rows:
+        if isinstance(row.encoder, PretrainRecipe):
+            checked_inputs(data, row.encoder)
         find_start(row.encoder if isinstance(row.encoder, str) else row.encoder.encoder, machine.progress)
     table, runs = [], []
     for row in rows:

@@ -69,13 +69,15 @@ class Tasks:
     recipes: Mapping[str, str | Path] = field(default_factory=dict)
     """For the tasks that have one of their own."""
 
-    def check(self) -> None:
+    def check(self, least_share: float) -> None:
         """Name a fault now, and not after hours of pre-training."""
         known = [*_TUNED, *_FROZEN]
         if not self.data or {*self.data} - {*known}:
             raise UsageError(f"A study's tasks are among {', '.join(known)}, not {', '.join(self.data) or 'none'}.")
         if unknown := {*self.recipes} - {*_TUNED}:
             raise UsageError(f"'{unknown.pop()}' takes no recipe. These do: {', '.join(_TUNED)}.")
+        if least_share < 1 and {*self.data} & {*_FROZEN}:
+            raise UsageError(f"A share of the labels is for the tasks that fine-tune: {', '.join(_TUNED)}.")
         for name, root in self.data.items():
             _TUNED[{"probe": "classify", "match": "reid"}.get(name, name)].read(Path(root))
             if name in _TUNED:
@@ -90,7 +92,9 @@ class Tasks:
                 task.train(root, out / name, self._recipe(name).but(share=share, seed=seed), init=encoder, **running)
                 figures = task.evaluate(root, out / name, **running)
                 scores |= {f"{name} {figure}": figures[figure] for figure in task.figures}
-            elif share == 1:
+                if None in scores.values():
+                    raise UsageError(f"{root} cannot be scored: no label is both present and absent in its test part.")
+            else:
                 seed_randomness(seed)
                 network = probes.FrozenEncoder(find_start(encoder, machine.progress), size)
                 scores |= {f"{name} {key}": value for key, value in _FROZEN[name](network, Path(root), machine).items()}

@@ -134,6 +134,12 @@ def test_filters_a_region_and_the_timeline(page, site):
     drag(page, page.locator(".strip").first, (0.001, 0.5), (0.5, 0.5))
     expect(page.get_by_role("button", name="Time: 28 Jun 2019, 13:02:00 \N{EN DASH} 13:02:3")).to_be_visible()
     assert shown(page) == found(site, camera=NORTH)
+    press(page, "Clear filters")
+    press(page, "Time")
+    page.get_by_label("From").fill("2019-06-28T13:02:30")
+    press(page, "Apply")
+    expect(page.get_by_role("button", name="Time: from 28 Jun 2019, 13:02:30")).to_be_visible()
+    assert shown(page) == found(site, camera=SOUTH)
     page.goto("/#/search?colour=purple&type=semi-trailer")
     expect(page.get_by_text("No vehicle passes these filters")).to_be_visible()
 
@@ -222,6 +228,17 @@ def test_count_over_a_drawn_line_and_correct_a_cell(page, site):
     drag(page, page.locator(".stage"), (0.001, 0.3), (0.999, 0.9))
     expect(page.locator("button.count")).to_have_count(0)
     assert total() == 0
+
+
+def test_time_without_footage_is_shown_as_missing(serve, visit, london_copy):
+    london_copy.merge_cameras(["3601", "3604"], "joined")
+    with serve(london_copy.path) as client, visit(client) as page:
+        page.goto("/#/counts?camera=joined")
+        press(page, "Add to Lines")
+        rows = page.locator(".counts tbody tr")
+        expect(rows).to_have_text(
+            [re.compile(text) for text in ("13:00.*13:15", "29 Jun.*No footage$", "13:00.*13:15")]
+        )
 
 
 def test_journeys_are_judged_and_follow_a_clock(page, site):

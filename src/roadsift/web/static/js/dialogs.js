@@ -60,6 +60,13 @@ export function dropdown(name, content) {
   ];
   const opener = h("button.chip", { type: "button" }, text, icon("open"));
   opener.popoverTargetElement = sheet;
+  sheet.prepend(
+    h(
+      "header",
+      h("h2", name),
+      iconButton("close", "Done", () => sheet.hidePopover()),
+    ),
+  );
   sheet.addEventListener("beforetoggle", () => {
     const { left, bottom } = opener.getBoundingClientRect();
     sheet.style.setProperty("--left", `${left}px`);

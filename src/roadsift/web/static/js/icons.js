@@ -12,7 +12,7 @@ const PATHS = {
   photo: "M3 5h18v14H3zM3 16l5-5 5 5 3-3 5 5M16 9h.01",
   right: "M5 13l4 4L19 7",
   close: "M6 6l12 12M18 6L6 18",
-  similar: "M3 11a8 8 0 1 0 16 0a8 8 0 1 0-16 0M17 17l4 4M8 9.5h6M8 12.5h6",
+  similar: "M4 9c3-3 5-3 8 0s5 3 8 0M4 16c3-3 5-3 8 0s5 3 8 0",
   download: "M12 4v11M7 11l5 5 5-5M5 20h14",
   add: "M12 5v14M5 12h14",
   remove: "M4 7h16M9 7V4h6v3M6 7l1 13h10l1-13",

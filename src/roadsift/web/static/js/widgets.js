@@ -113,7 +113,13 @@ export function empty(glyph, title, advice, ...actions) {
 /** `kind` is warn, bad or good. */
 export function notice(kind, text, ...actions) {
   const glyph = icon(kind === "good" ? "right" : "warning");
-  return h(`div.notice.${kind}`, { role: kind === "bad" ? "alert" : "status" }, glyph, h("p", text), actions);
+  return h(
+    `div.notice.${kind}`,
+    { role: kind === "bad" ? "alert" : "status" },
+    glyph,
+    h("p", text),
+    h("div.row", actions),
+  );
 }
 
 export function problem(error, retry) {

@@ -48,7 +48,9 @@ export function countsView(root) {
   );
   const [draw, count] = [whenChanged(drawing.refresh), whenChanged(counts.refresh)];
   return (params) => {
-    const names = store.cameras.map(({ name }) => name);
+    const names = store.cameras.filter((one) => one.footage_seconds).map(({ name }) => name);
+    drawing.node.hidden = !names.length;
+    if (!names.length) return fill(counts.node, empty("cameras", "Counting needs video", "Add some under Footage."));
     const camera = names.includes(params.get("camera")) ? params.get("camera") : names[0];
     asked = {
       camera,
@@ -100,8 +102,7 @@ function results(cells, asked) {
       "Draw a line to count",
       "Drag across the road in the picture. The counts appear here at once.",
     );
-  if (!cells.length)
-    return empty("clock", "There is no video to count in", "Choose another time, or a camera that has video.");
+  if (!cells.length) return empty("clock", "There is no video to count in", "Choose another time or another camera.");
   const exporter = (format) => downloadButton(format.toUpperCase(), () => ["counts/export", { format }, asked]);
   return section("Vehicles counted", ["csv", "xlsx"].map(exporter), countTable(cells));
 }

@@ -56,9 +56,5 @@ export async function locateFootage() {
 export function troubleWithFootage(error, retry) {
   if (error.status !== 410) return problem(error, retry);
   const locate = button("Point at its new place", async () => (await locateFootage()) && retry(), { kind: "primary" });
-  return notice(
-    "warn",
-    "The footage is no longer where it was indexed. Search still works. Connect its drive, or:",
-    locate,
-  );
+  return notice("warn", "Its footage has moved, or its drive is not connected. Search still works.", locate);
 }

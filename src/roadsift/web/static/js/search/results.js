@@ -83,7 +83,7 @@ function wrongOnes(params) {
     right.length + wrong.length > 0 &&
     h(
       "div.row.marked",
-      h("span.faint", `Learning from ${right.length} right and ${wrong.length} wrong`),
+      h("span.faint", `${right.length} right and ${wrong.length} wrong`),
       wrong.map(takeBack),
       button("Clear marks", () => amend({ right: null, wrong: null }), { kind: "quiet" }),
     )

@@ -5,7 +5,8 @@ import { icon } from "../icons.js";
 import { amend, here, link, pick } from "../route.js";
 import { rectangle } from "../stage.js";
 import { changed, store } from "../store.js";
-import { thumbnail } from "../tracks/cards.js";
+import { showAmong, thumbnail } from "../tracks/cards.js";
+import { showTrack } from "../tracks/detail.js";
 import { button, iconButton, notice, panel, whenChanged } from "../widgets.js";
 import { isQuery } from "./marks.js";
 import { photoPath, pickVehicle, searchByPhoto } from "./photo.js";
@@ -20,6 +21,9 @@ export function searchView(root) {
   const hits = panel(
     (query) => get("search", query),
     (found, { limit }) => {
+      // A track that a link or the timeline opens gets its reasons too.
+      showAmong(found);
+      showTrack(here().params.get("track"));
       strips.mark(isQuery(here().params) ? found : []);
       return results(found, here().params, limit);
     },
@@ -66,7 +70,8 @@ function searchBar() {
   words.addEventListener("keydown", ({ key }) => key === "ArrowDown" && document.querySelector(".card a")?.focus());
   const show = whenChanged(({ q, photo: [photo], box, like: [like] }) => {
     words.value = q.join(". ");
-    words.placeholder = photo || like ? "Add words to narrow it" : "Describe a vehicle, or drop a photo";
+    words.placeholder =
+      photo || like ? "Add words" : `Describe a vehicle${innerWidth > 720 ? ", or drop a photo" : ""}`;
     const remove = iconButton("close", "Remove the example", () =>
       amend({ photo: null, box: null, like: null, ...AFRESH }),
     );

@@ -85,6 +85,7 @@ def test_an_interrupted_run_ends_with_the_same_weights(taught, printed, monkeypa
     data, recipe = pictures(tmp_path / "data"), taught.but(checkpoint_seconds=0, at_once=2)
     if printed:
         recipe = recipe.but(positions="learned", structure={"encoder": "shared"}, semantics={"temperature": 1})
+        recipe = recipe.but(precision="float16")  # whose loss scale must be resumed too
     train([data], tmp_path / "whole", recipe)
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         follow = PretrainObjective.after_step

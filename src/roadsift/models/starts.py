@@ -8,6 +8,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import timm
 import torch
@@ -90,7 +91,7 @@ def read_weights(file: Path) -> dict[str, Tensor]:
     try:
         with torch.serialization.safe_globals([argparse.Namespace]):
             saved = load_file(file) if file.suffix == ".safetensors" else torch.load(file, "cpu", weights_only=True)
-        inner = next((saved[key] for key in ("model", "student", "state_dict") if key in saved), saved)
+        inner: Any = next((saved[key] for key in ("model", "student", "state_dict") if key in saved), saved)
         return {
             re.sub(r"^(module\.)?(backbone\.)?", "", name): value
             for name, value in inner.items()
@@ -139,6 +140,6 @@ def _from_timm(name: str, progress: Progress) -> Start:
         raise UsageError(f"{name} is not a plain ViT. Names look like vit_small_patch16_224.dino.")
     weights = {key.replace("fc_norm", "norm"): value for key, value in backbones.pretrained(name, progress).items()}
     if model.cls_token is None:
-        weights["cls_token"] = torch.zeros(1, 1, model.embed_dim)  # type: ignore[arg-type]
+        weights["cls_token"] = torch.zeros(1, 1, model.embed_dim)
     shape = {"model_name": name, "patch_size": model.patch_embed.patch_size[0]}  # type: ignore[union-attr,index]
     return Start(name, name, shape, weights, mean, std)

@@ -6,6 +6,7 @@ the optimiser's state and the step to go on exactly as it would have.
 
 import math
 import time
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
@@ -74,7 +75,8 @@ def fit(stage: Stage, recipe: Recipe, out: Path, machine: Machine) -> None:
         return
     if first:
         machine.progress.note(f"Resuming {stage.name} at step {first} of {steps}.")
-    shared = accelerator.prepare_model(objective)
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):  # of the names that accelerate gives DDP
+        shared = accelerator.prepare_model(objective)
     numbers = range(first * per_step + machine.rank, steps * per_step, machine.processes)
     batches, saved_at = _batches(stage, numbers, recipe.seed, machine), time.monotonic()
     unwritten: list[Callable[[], None]] = []

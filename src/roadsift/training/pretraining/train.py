@@ -3,6 +3,7 @@
 import math
 import shutil
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -60,10 +61,9 @@ def train(
     facts = [part for one, root in zip(sets, roots, strict=True) for part in runs.summary_of(one, root)]
     origin = runs.begin(out, "pretrain", recipe, facts, machine, init=start.revision, teacher=taught_by)
 
-    everything = Pictures(files.paths)
     usable = runs.kept(
         cache / f"readable-{origin['data']}.npy",
-        lambda: machine.once(lambda: everything.readable(machine.progress)),
+        lambda: machine.once(lambda: Pictures(files.paths).readable(machine.progress)),
         machine,
     )
     _check_size(len(usable), at_once)
@@ -78,7 +78,7 @@ def train(
         crops.maps = stored.bdcn_maps(Bdcn.load(contours), crops.pictures, folder, machine)
     semantic = None
     if teacher:
-        bank = runs.kept(cache / f"texts-{taught_by}.npy", lambda: teacher.sentences(sentences), machine)
+        bank = runs.kept(cache / f"texts-{taught_by}.npy", partial(teacher.sentences, sentences), machine)
         seed_randomness(recipe.seed, 1)
         width = network.decoder_embed.out_features
         semantic = SemanticPrior(network.patches, width, torch.tensor(bank), teacher.scale, recipe.semantics)

@@ -85,7 +85,8 @@ class Tasks:
 
     def scores(self, encoder: str, size: int, share: float, seed: int, out: Path, machine: Machine) -> dict[str, float]:
         """`size` is that at which an encoder stays frozen, unless it is a model folder with its own."""
-        scores, running = {}, {"device": machine.device.type, "progress": machine.progress}
+        scores: dict[str, float] = {}
+        running = {"device": machine.device.type, "progress": machine.progress}
         size = read_config(Path(encoder)).preprocessing.size if Path(encoder, CONFIG).exists() else size
         for name, root in self.data.items():
             if task := _TUNED.get(name):

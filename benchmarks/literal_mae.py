@@ -13,6 +13,7 @@ from torchvision.transforms import v2
 from roadsift import Progress
 from roadsift.datasets.images import Files
 from roadsift.models.contours import gradient_contours
+from roadsift.models.networks import ImageNetwork
 from roadsift.models.starts import find_start
 from roadsift.models.vit import picked
 from roadsift.training.pretraining.recipes import PretrainRecipe
@@ -47,7 +48,9 @@ def literal_steps(files: Files, recipe: PretrainRecipe, steps: int, device: str)
             pictures = network.normalise(pixels)
             with torch.no_grad():
                 targets = teacher(network.normalise(255 * gradient_contours(pixels)[..., None].expand(-1, -1, -1, 3)))
-                taught = functional.normalize(frozen(pixel_values=pictures).pooler_output)
+                # At the size at which roadsift runs this teacher, so that only the method differs.
+                small = functional.interpolate(pictures, ImageNetwork.DEFAULT_SIDE, mode="bilinear")
+                taught = functional.normalize(frozen(pixel_values=small, interpolate_pos_encoding=True).pooler_output)
             whole, patches = network.decode(pictures, order := network.shuffle(pictures))
             hidden, logits = order[:, network.visible :], head(patches, 1)[:, network.visible :]
             vector = functional.normalize(adapter(pooling(patches.transpose(1, 2))[..., 0]))

@@ -5,13 +5,14 @@ import random
 import sys
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 from harness import HERE, Figure, public_set
 from retrieval import average_precision, index_unnamed
 
-from roadsift import Library, Progress, Track
+from roadsift import Library, Track
 from roadsift.datasets.classes import read_classes
 from roadsift.footage.video import Video
 from roadsift.models.choice import DEFAULT_MODELS
@@ -69,24 +70,15 @@ def right_answer(row: dict[str, str], tracks: Sequence[Track]) -> int | None:
     return int(overlaps.argmax()) if overlaps.any() else None
 
 
-def paper_scores(tracks: Sequence[Track], sentences: Sequence[str], looks: np.ndarray | None = None) -> np.ndarray:
-    """The cosine of each raw sentence with the mean of each track's raw features, at the model's own size."""
-    import torch
-    import transformers
-
+def paper_scores(tracks: Sequence[Track], sentences: Sequence[str]) -> np.ndarray:
+    """As `evaluate retrieval --recipe paper` scores them."""
     from roadsift.matching.vectors import unit
-    from roadsift.models.weights import fetch
+    from roadsift.training.machine import Machine
+    from roadsift.training.retrieval.encoder import Encoder, mean_vector
 
-    folder = fetch(DEFAULT_MODELS.embedder, Progress())
-    model = transformers.AutoModel.from_pretrained(folder, dtype=torch.bfloat16).eval()
-    processor = transformers.AutoProcessor.from_pretrained(folder)
-    with torch.inference_mode():
-        if looks is None:
-            pixels = (processor(images=crops, return_tensors="pt").pixel_values.bfloat16() for crops in _crops(tracks))
-            looks = np.array([model.vision_model(pixel_values=one).pooler_output.float().mean(0) for one in pixels])
-        tokens = processor(text=[one.lower() for one in sentences], padding="max_length", max_length=64)
-        texts = model.text_model(input_ids=torch.tensor(tokens["input_ids"])).pooler_output.float().numpy()
-    return unit(texts) @ unit(looks).T
+    encoder = Encoder(DEFAULT_MODELS.embedder, Machine(), paper=True)
+    features = encoder.crops(chain(*_crops(tracks))).reshape(len(tracks), FRAMES, -1)
+    return unit(encoder.sentences(sentences)) @ np.array([*map(mean_vector, features)]).T
 
 
 def _crops(tracks: Sequence[Track]) -> list[list]:
@@ -102,7 +94,7 @@ def _crops(tracks: Sequence[Track]) -> list[list]:
         with Video(source) as video:
             for number, frame in enumerate(video.frames()):
                 for own, box in by_frame.get(number, []):
-                    own.append(Image.fromarray(frame.rgb()).crop((*np.floor(box[:2]), *np.ceil(box[2:]))))
+                    own.append(np.array(Image.fromarray(frame.rgb()).crop((*np.floor(box[:2]), *np.ceil(box[2:])))))
     return crops
 
 

@@ -42,7 +42,7 @@ class FrozenModel:
         def embed(numbers: list[int]) -> list[np.ndarray]:
             return [self._run(self._text, rows[numbers]).cpu().numpy()]
 
-        return in_shares("Embedding sentences", len(rows), embed, self._machine)[0]
+        return in_shares("Embedding sentences", len(rows), embed, self._machine, "steps")[0]
 
     @cached_property
     def _image(self) -> Any:

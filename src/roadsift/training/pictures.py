@@ -13,7 +13,7 @@ from roadsift.errors import UnreadableError, UsageError
 from roadsift.footage.pictures import read_picture
 from roadsift.inference.pixels import resized
 from roadsift.models.base import TrainedNetwork
-from roadsift.progress import Progress
+from roadsift.progress import Progress, Unit
 from roadsift.training.machine import Machine
 
 _KEPT_BYTES = 256 * 2**20
@@ -103,11 +103,11 @@ def run_batch(run: Callable[..., tuple[torch.Tensor, ...]], machine: Machine, *i
 
 
 def in_shares(
-    title: str, count: int, work: Callable[[list[int]], list[np.ndarray]], machine: Machine
+    title: str, count: int, work: Callable[[list[int]], list[np.ndarray]], machine: Machine, unit: Unit = "pictures"
 ) -> list[np.ndarray]:
     """Work through `count` items in batches, each item in just one process, and give every process all results."""
     share, parts = np.array_split(np.arange(count), machine.processes)[machine.rank], []
-    with machine.progress.task(title, len(share), "pictures") as advance:
+    with machine.progress.task(title, len(share), unit) as advance:
         for numbers in batched(share):
             parts.append(work(numbers.tolist()))
             advance(len(numbers))

@@ -136,7 +136,7 @@ def test_filters_a_region_and_the_timeline(page, site):
     assert shown(page) == found(site, camera=NORTH)
     press(page, "Clear filters")
     press(page, "Time")
-    page.get_by_label("From").fill("2019-06-28T13:02:30")
+    page.get_by_label("From", exact=True).fill("2019-06-28T13:02:30")
     press(page, "Apply")
     expect(page.get_by_role("button", name="Time: from 28 Jun 2019, 13:02:30")).to_be_visible()
     assert shown(page) == found(site, camera=SOUTH)

@@ -13,7 +13,7 @@ import score_counts
 from harness import HERE, Figure, python
 from retrieval import index_unnamed
 from score_tracks import load
-from traffic import START, Traffic, journeys_of, judged, perturbed, sighted, simulate
+from traffic import LOOK, START, WIDTH, Traffic, journeys_of, judged, perturbed, sighted, simulate
 
 from roadsift import Library
 from roadsift.matching.whitening import joined
@@ -32,8 +32,6 @@ from roadsift.tracks.track import Observation, Track
 WRONG_CLOCKS = {2: 4020.0, 5: -300.0}
 LINES = [Line(0, y, 352, y, str(y)) for y in score_counts.LINES]
 _FEWEST_TRIPS = 20
-_LOOK, _WIDTH = 768, 2816
-"""The widths of the default look, and of look and texture together."""
 
 
 def journeys(data: Path, scratch: Path, kept: Path) -> Iterator[Figure]:
@@ -156,7 +154,7 @@ def _build(folder: Path, times: str, real: Path) -> None:
             features, kind = perturbed(*np.load(real), _large_traffic()), np.eye(len(COLOURS))[0]
             store.put_cameras([Camera(name, name) for name in seen.names])
             for some in np.array_split(np.arange(len(ids)), 25):
-                looks, textures = np.split(features(some) / joined(*np.split(np.ones(_WIDTH), [_LOOK])), [_LOOK], 1)
+                looks, textures = np.split(features(some) / joined(*np.split(np.ones(WIDTH), [LOOK])), [LOOK], 1)
                 tracks = []
                 for track, look, texture in zip(some, looks, textures, strict=True):
                     box = np.array([200, 200, 240, 240]) + np.outer([-100, 100], np.tile(seen.headings[track], 2))

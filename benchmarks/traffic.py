@@ -6,13 +6,16 @@ from itertools import combinations
 
 import numpy as np
 
-from roadsift.matching.whitening import SAMPLE, Whitening, camera_sums
+from roadsift.matching.balancing import Balance
+from roadsift.matching.whitening import SAMPLE, camera_means, camera_sums
 from roadsift.surveys.journeys import Journeys, find_journeys
 from roadsift.surveys.sightings import Sightings
 
 START = 1_714_546_800
 ROADS = np.array([45.0, 120, 70, 200, 90])
 """The usual seconds from each camera to the next."""
+LOOK, WIDTH = 768, 2816
+"""The widths of the default look, and of look and texture together."""
 Features = Callable[[np.ndarray], np.ndarray]
 """The features of some tracks, by number."""
 
@@ -92,16 +95,17 @@ def perturbed(first: np.ndarray, second: np.ndarray, traffic: Traffic, seed: int
     return features
 
 
-def whitening_of(cameras: np.ndarray, features: Features) -> Whitening:
+def whitening_of(cameras: np.ndarray, features: Features) -> Balance:
     """As a library of these tracks would fit it."""
     totals = [
         camera_sums(features(rows), cameras[rows], cameras.max() + 1) for rows in _batches(np.arange(len(cameras)))
     ]
     sample = np.arange(len(cameras))[:SAMPLE]
-    return Whitening.fit(*map(sum, zip(*totals, strict=True)), features(sample), cameras[sample])
+    means = camera_means(*map(sum, zip(*totals, strict=True)))
+    return Balance.fit(means, features(sample), cameras[sample], means.shape[1] * LOOK // WIDTH)
 
 
-def journeys_of(sightings: Sightings, features: Features, whitening: Whitening | None = None, **options) -> Journeys:
+def journeys_of(sightings: Sightings, features: Features, whitening: Balance | None = None, **options) -> Journeys:
     def read(ids):
         for rows in _batches(np.array(sightings.ids if ids is None else ids, int)):
             yield rows.astype(str), sightings.cameras[rows], features(rows)

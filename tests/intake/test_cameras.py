@@ -1,5 +1,6 @@
 import io
 import json
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 import numpy as np
@@ -110,3 +111,24 @@ def test_the_background_is_the_road_without_its_cars(library, data, overhead):
     library.index(data / "unlabelled/overhead.mp4")
     background = np.array(Image.open(io.BytesIO(library.cameras()[0].background)).resize((384, 216)), float)
     assert (np.abs(background - overhead[20]).max(2) > 60).mean() < 0.02
+
+
+@pytest.mark.parametrize(
+    ("apart", "clock", "guesses"),
+    [
+        (60, {"shift": 5}, 0),
+        (60, {"start": "2024-05-01 12:00"}, 0),
+        (1, {"start": "2024-05-01 12:00"}, 2),
+        (1, {"shift": 5}, 3),
+    ],
+)
+def test_setting_a_clock_ends_guessing_unless_the_files_were_copied_together(london_copy, apart, clock, guesses):
+    library, sources = london_copy, list(london_copy._store.sources().values())
+    starts = [sources[0].start + timedelta(seconds=apart * number) for number in range(3)]
+    guessed = [replace(one, start=at, origin="modified", guess=True) for one, at in zip(sources, starts, strict=True)]
+    library._store.put_sources(guessed)
+    library.merge_cameras([camera.name for camera in library.cameras()], "gate")
+    library.set_clock("gate", **clock)
+    library.index(library.footage.files("gate"))
+    assert len({track.source for track in library.tracks() if track.time_is_guess}) == guesses
+    assert library.cameras()[0].guessed_starts == guesses

@@ -6,9 +6,11 @@ import numpy as np
 import openpyxl
 import pytest
 import score_counts
+from PIL import Image
 from score_tracks import load
 
 from roadsift import Layout, Library, Line
+from roadsift.tracks.labels import TYPES
 from roadsift.tracks.path import KeyFrames
 
 ACROSS = [0, 190, 352, 190]
@@ -61,6 +63,41 @@ def test_a_saved_layout_follows_its_camera(london_copy, run, tmp_path, monkeypat
     assert "No line is saved" in run("count")[2]
 
 
+def test_classes_can_be_listed_in_one_option(london, run):
+    def classes(*given):
+        rows = run("count", "--line=0,190,352,190", *given, "--json", "--library", london.path)[1]
+        return {(row["type"], track) for row in json.loads(rows) for track in row["tracks"]}
+
+    apart = classes("--class=car=A, B", "--class=van=C", "--class=bus=C")
+    assert {"A, B", "C"} <= {kind for kind, _ in apart}
+    assert classes("--class=van,bus=C;car=A, B") == classes("--class=van=C, bus=C, Cars=A, B") == apart
+
+
+def test_a_camera_where_nothing_crossed_adds_no_column(london_copy, tmp_path):
+    one, other, _ = (camera.name for camera in london_copy.cameras())
+    london_copy.layouts.save(one, Layout([[0, 2, 9, 2]]))
+    london_copy.layouts.save(other, Layout([ACROSS]))
+    london_copy.count().save(tmp_path / "counts.csv")
+    kinds = (tmp_path / "counts.csv").read_text().splitlines()[0].split(",")[8:-1]
+    assert "car" in kinds
+    assert kinds == [kind for kind in TYPES if kind in kinds]
+
+
+def test_the_timeline_shows_gaps_and_a_frame_has_the_pixels_of_lines(london_copy, run, tmp_path, monkeypatch):
+    monkeypatch.setenv("ROADSIFT_LIBRARY", str(london_copy.path))
+    name = london_copy.cameras()[0].name
+    london_copy.set_clock(name, start="2024-05-01 12:00:00")
+    asked = ["timeline", "--camera", name, "--after", "2024-05-01 11:59:50", "--before", "2024-05-01 12:00:20"]
+    (row,) = json.loads(run(*asked, "--bins", 3, "--type", "van,bus", "--json")[1])
+    assert row["counts"] == [0, len(london_copy.tracks(camera=name, type=["van", "bus"])), 0] != [0, 0, 0]
+    assert "| █ |" in run(*asked, "--bins", 3)[1]
+    assert "| . |" in run(*asked, "--bins", 3, "--type", "bicycle", "--colour", "red")[1]
+
+    frame = ["export", "frame", "--camera", name, "--out", tmp_path / "view.jpg"]
+    assert run(*frame, "--at", "2024-05-01 13:00")[0] == 2
+    assert (run(*frame)[0], run(*frame)[0], Image.open(tmp_path / "view.jpg").size) == (0, 2, (352, 288))
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -72,6 +109,11 @@ def test_a_saved_layout_follows_its_camera(london_copy, run, tmp_path, monkeypat
         (["--line", "0,9,99,9", "--movement", "1:east"], "east"),
         (["--line", "0,9,99,9", "--class", "tank=HGV"], "tank"),
         (["--line", "0,9,99,9", "--mask", "1,2,3"], "mask"),
+        (["--line", "0,9,99,9", "--mask", "10,10,10,90"], "a width and a height"),
+        (["--line", "0,9,99,9", "--mask", "0,0,0.5,1"], "hides nothing"),
+        (["--line", "0,9,99,9", "--mask", "400,0,500,99"], "hides nothing"),
+        (["--line=-100,50,50,-100"], "not across"),
+        (["--line", "0,9,99,9", "--class", "van"], "van=LGV"),
     ],
 )
 def test_a_wrong_count_is_refused(london, run, arguments, message):
@@ -99,6 +141,8 @@ def test_corrections_apply_everywhere_and_can_be_undone(london_copy, run, tmp_pa
     assert struck not in (tmp_path / "tracks.csv").read_text()
     assert library.track(struck).struck
     assert library.views(struck)
+    for command in (["search", "--like", struck], ["links", "confirm", struck, retyped]):
+        assert "is struck out" in run(*command, "--library", library.path)[2]
     assert {one["id"] for one in json.loads(run("tracks", "--json", "--library", library.path)[1])} == {retyped, struck}
 
     assert run("tracks", "undo", retyped, struck, "--library", library.path)[0] == 0

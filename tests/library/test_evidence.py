@@ -151,3 +151,9 @@ def test_a_crop_is_exported_whole_and_forgotten_by_time(library, data, tmp_path)
     assert library.forget(before="2024-05-01 13:00").files == 1
     library.index(folder, crops=True)
     assert library.tracks() == [second]
+
+
+def test_a_clip_exported_beside_its_footage_is_not_indexed_again(own):
+    tracks, folder = own.tracks(), own.tracks()[0].source.parent
+    own.export_clip(tracks[0], folder / "evidence")
+    assert (own.index(folder).indexed, own.index(folder / "evidence").indexed, own.tracks()) == (0, 0, tracks)

@@ -3,7 +3,7 @@ from datetime import timedelta
 
 import pytest
 
-from roadsift import Library, UsageError
+from roadsift import UsageError
 from roadsift.store.tables import Store
 
 
@@ -78,7 +78,8 @@ def test_forgotten_time_is_missing_footage(own):
         assert clip.offset >= 6 or clip.offset + clip.duration < 4.1
 
 
-def test_an_interrupted_forget_is_finished_by_the_same_command(own, monkeypatch):
+@pytest.mark.parametrize("repeated", [True, False])
+def test_an_interrupted_forget_is_told_of_and_finished(own, run, monkeypatch, repeated):
     camera = own.cameras()[0].name
     secrets, rewrite = traces(own, own.tracks(camera=camera)), Store.rewrite
 
@@ -92,8 +93,18 @@ def test_an_interrupted_forget_is_finished_by_the_same_command(own, monkeypatch)
         own.forget(camera=camera)
     assert on_disk(own, secrets)
     assert own.search("a car")
-    assert Library(own.path).forget(camera=camera).files == 1
+    assert "has not finished" in run("cameras", "--library", own.path)[2]
+    assert "1 whole file" in run("forget", *["--camera", camera] * repeated, "--yes", "--library", own.path)[1]
     assert on_disk(own, secrets) == []
+    assert "has not finished" not in run("cameras", "--library", own.path)[2]
+
+
+def test_a_camera_that_has_no_footage_left_can_be_forgotten(own):
+    own.index(own.footage.files(own.cameras()[0].name), camera="Backyard")
+    own.forget(camera="Backyard", before="2100-01-01")
+    assert on_disk(own, [b"Backyard"])
+    assert own.forget(camera="backyard").cameras == ["Backyard"]
+    assert (on_disk(own, [b"Backyard"]), len(own.cameras())) == ([], 2)
 
 
 @pytest.mark.parametrize("asked", [{}, {"file": ""}, {"camera": [], "before": "2100-01-01"}, {"file": "/absent.mp4"}])

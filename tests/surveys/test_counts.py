@@ -1,3 +1,4 @@
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from zoneinfo import ZoneInfo
@@ -74,9 +75,36 @@ def test_an_upright_line_is_crossed_left_or_right():
 
 
 def test_a_crossing_belongs_to_the_interval_in_which_it_happens():
-    cells = count([track(DOWN, 14.9, name="early"), track(DOWN, 14.95, name="late", guess=True)], covered=[(0, 30)])
-    found = [(cell.start, cell.tracks, cell.time_is_guess) for cell in cells if cell.count]
-    assert found == [(at(0), ("early",), False), (at(15), ("late",), True)]
+    cells = count([track(DOWN, 14.9, name="early"), track(DOWN, 14.95, name="late")], covered=[(0, 30)])
+    assert [(cell.start, cell.tracks) for cell in cells if cell.count] == [(at(0), ("early",)), (at(15), ("late",))]
+
+
+def test_an_interval_says_that_its_time_is_a_guess_even_if_nothing_crossed():
+    cells = count([], covered=[(0, 30)], guessed=[(at(15), at(30))])
+    assert [cell.time_is_guess for cell in cells] == [False, False, True, True]
+
+
+def test_a_time_that_is_asked_for_is_shown_whole():
+    cells = count([track(DOWN)], after=at(-15), before=at(30))
+    assert [cell.count for cell in cells if cell.direction == "down"] == [None, 1, None]
+    assert [cell.count for cell in count([], after=at(60), before=at(75))] == [None, None]
+
+
+def test_a_vehicle_in_overlapping_files_counts_once():
+    def in_file(file, name, seconds=0.0, x=50, **options):
+        return replace(track([(x, 50), (x, 150)], 1 + seconds / 60, name=name, **options), source=Path(file))
+
+    def total(*tracks):
+        return len(counted(tracks)["down", "car"])
+
+    first = in_file("a", "first")
+    assert total(first, in_file("b", "again", 0.8, 53), in_file("c", "and again", -0.5)) == 1
+    assert total(first, in_file("a", "next", 1.2), in_file("b", "again", 0.4), in_file("b", "next again", 1.6)) == 2
+    assert total(first, in_file("b", "again"), in_file("b", "doubled", 1.2), in_file("b", "after a", 20)) == 2
+    assert total(first, in_file("b", "other lane", x=90), in_file("b", "later", 3)) == 3
+    assert total(first, in_file("b", "any time", guess=True)) == 2
+    cut_off = replace(first, end=at(1 + 5.5 / 60))
+    assert total(cut_off, in_file("b", "after the cut", 1)) == 2
 
 
 def test_an_interval_without_footage_is_missing_and_a_part_says_how_much():
@@ -104,7 +132,7 @@ def test_a_movement_needs_its_entry_before_its_exit():
 
 def test_types_become_the_users_classes_or_are_left_out():
     tracks = [track(DOWN, kind=kind, name=kind) for kind in ("car", "van", "bus", "bicycle")]
-    classes = {"Car ": "Light", "van": "Light", "bicycle": None, "truck": "Heavy"}
+    classes = {"Cars ": "Light", "van": "Light", "bicycle": None, "truck": "Heavy"}
     assert counted(tracks, classes=classes) == {("down", "Light"): ("car", "van"), ("down", "bus"): ("bus",)}
     assert {cell.type for cell in count(tracks, classes=classes)} == {"Light", "bus", "Heavy"}
 
@@ -127,7 +155,6 @@ def test_a_mask_hides_the_crossings_in_it():
         (lambda: count([], interval=0), "divide a day"),
         (lambda: count([], covered=[(0, 1), (1e7, 1e7 + 1)]), "longer interval"),
         (lambda: count([], classes={"lorry": "Heavy"}), "not a type"),
-        (lambda: count([], masks=[[(0, 0), (5, 5)]]), "three or more"),
     ],
 )
 def test_wrong_use_is_named(attempt, words):

@@ -56,7 +56,7 @@ def test_video_tracks_have_times_and_headings_unless_the_time_is_a_guess(london)
 
 @pytest.mark.parametrize("shared", [0, 15, 100, 150])
 def test_confidence_is_not_overstated_whatever_share_has_a_partner(shared):
-    first, second = np.split(looks(np.tile(np.arange(300), 2)), 2)
+    first, second = np.split(looks(np.tile(np.arange(300), 2), width=256), 2)
     confidence, right, true = drawn_sets(first, second, [(150, shared)], draws=2, least=0.6)
     assert right.sum() >= 0.7 * true
     assert (~right).sum() <= 1 + 0.05 * true

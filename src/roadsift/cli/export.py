@@ -34,6 +34,25 @@ def clip(
 
 
 @app.command()
+def frame(
+    context: typer.Context,
+    camera: Annotated[str, typer.Option(metavar="NAME")],
+    out: Annotated[Path, typer.Option(metavar="FILE.jpg", help="A new file.")],
+    at: Annotated[str | None, typer.Option(metavar="TIME", help="Default: the view without traffic.")] = None,
+    library: LibraryPath = None,
+    as_json: AsJson = False,
+) -> None:
+    """A camera's picture, from which to read the pixels of lines, masks and regions."""
+    footage = open_library(context, library).footage
+    picture = footage.background(camera) if at is None else footage.frame_at(camera, at)
+    picture.save(out)
+    if as_json:
+        print_json({"file": str(out), "width": picture.width, "height": picture.height})
+    else:
+        print(f"Wrote {printable(str(out))}, {picture.width}x{picture.height}.")
+
+
+@app.command()
 def mot(
     context: typer.Context,
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write to.")],

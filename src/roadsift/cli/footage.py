@@ -1,16 +1,62 @@
-"""`roadsift forget` and `roadsift locate`."""
+"""`roadsift timeline`, `roadsift forget` and `roadsift locate`."""
 
+from datetime import datetime
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from roadsift.cli.options import After, AsJson, Before, CameraFilter, LibraryPath, Yes, confirm, open_library
-from roadsift.cli.output import counted, print_json, printable, say
+from roadsift.cli.options import (
+    After,
+    AsJson,
+    Before,
+    CameraFilter,
+    Colours,
+    Kinds,
+    LibraryPath,
+    Motions,
+    Yes,
+    confirm,
+    open_library,
+    split,
+)
+from roadsift.cli.output import counted, duration, print_json, print_table, printable, say
+
+if TYPE_CHECKING:
+    from roadsift.intake.activity import Activity
 
 app = typer.Typer()
 
 _MOST_SHOWN = 20
+_BARS = "▁▂▃▄▅▆▇█"
+
+
+@app.command()
+def timeline(
+    context: typer.Context,
+    camera: CameraFilter = None,
+    after: After = None,
+    before: Before = None,
+    colour: Colours = None,
+    kind: Kinds = None,
+    motion: Motions = None,
+    bins: Annotated[int, typer.Option(metavar="N", help="Into how many parts the time is cut.")] = 60,
+    library: LibraryPath = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show when each camera has footage, and how busy it was."""
+    looks: dict[str, Any] = {"colour": split(colour), "type": split(kind), "motion": split(motion)}
+    found = open_library(context, library).footage.activity(bins, camera=camera, after=after, before=before, **looks)
+    if as_json:
+        return print_json([one.summary() for one in found])
+    if not found:
+        return say("The library has no cameras yet. Run `roadsift index FOLDER` to add some.")
+    most, axis = max(max(one.counts) for one in found), found[0].summary()
+    span = " to ".join(f"{datetime.fromisoformat(axis[end]):%F %T}" for end in ("start", "end"))
+    rows = [(one.camera, sum(one.counts), f"|{_bars(one, most)}|") for one in found]
+    print_table(["Camera", "Tracks", f"{span}, {axis['zone']}"], rows)
+    step = duration((found[0].end - found[0].start).total_seconds() / bins)
+    say(f"A column is {step}, and the tallest has {counted(most, 'track')}. A dot has none, a blank no footage.", "dim")
 
 
 @app.command()
@@ -69,3 +115,10 @@ def locate(
         print(printable(str(path)))
     if len(located.missing) > _MOST_SHOWN:
         say("--json lists them all.", "dim")
+
+
+def _bars(activity: "Activity", most: int) -> str:
+    return "".join(
+        _BARS[(len(_BARS) * count - 1) // most] if count else "." if recorded else " "
+        for count, recorded in zip(activity.counts, activity.recorded, strict=True)
+    )

@@ -26,6 +26,9 @@ CameraFilter = Annotated[
 ]
 After = Annotated[str | None, typer.Option(metavar="TIME", help="Only from this time on, as in '2024-05-13 14:00'.")]
 Before = Annotated[str | None, typer.Option(metavar="TIME", help="Only before this time.")]
+Colours = Annotated[list[str] | None, typer.Option("--colour", "--color", metavar="NAME", help="Only this colour.")]
+Kinds = Annotated[list[str] | None, typer.Option("--type", metavar="NAME", help="Only this type, such as van.")]
+Motions = Annotated[list[str] | None, typer.Option(metavar="NAME", help="Only this, such as turns-left or stops.")]
 Device = Annotated[str, typer.Option(metavar="auto|cpu|cuda", help="Where the models run.")]
 Timezone = Annotated[str | None, typer.Option(metavar="ZONE", help="The cameras' zone, as in Europe/London.")]
 TrackId = Annotated[str, typer.Argument(metavar="TRACK", help="The id of a track.")]
@@ -58,6 +61,11 @@ def numbers(text: str | None, expected: str) -> list[float] | None:
         return None if text is None else [float(part) for part in re.findall(r"[^\s,;()\[\]]+", text)]
     except ValueError:
         raise UsageError(f"{expected}, not '{text}'.") from None
+
+
+def split(values: list[str] | None) -> list[str]:
+    """An option can be repeated, or hold several values between commas."""
+    return [part for value in values or [] for part in re.split("[,;]", value.strip(",; "))]
 
 
 def watching() -> Progress:

@@ -1,13 +1,24 @@
 """`roadsift search`."""
 
-import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from roadsift.cli.options import After, AsJson, Before, CameraFilter, LibraryPath, numbers, open_library
+from roadsift.cli.options import (
+    After,
+    AsJson,
+    Before,
+    CameraFilter,
+    Colours,
+    Kinds,
+    LibraryPath,
+    Motions,
+    numbers,
+    open_library,
+    split,
+)
 from roadsift.cli.output import print_json, print_table, say
 
 if TYPE_CHECKING:
@@ -31,9 +42,9 @@ def search(
     camera: CameraFilter = None,
     after: After = None,
     before: Before = None,
-    colour: Annotated[_Many, typer.Option("--colour", "--color", metavar="NAME", help="Only this colour.")] = None,
-    kind: Annotated[_Many, typer.Option("--type", metavar="NAME", help="Only this type, such as van.")] = None,
-    motion: Annotated[_Many, typer.Option(metavar="NAME", help="Only this, such as turns-left or stops.")] = None,
+    colour: Colours = None,
+    kind: Kinds = None,
+    motion: Motions = None,
     label: Annotated[_Many, typer.Option(metavar="NAME", help="Only this label, of a model given to `use`.")] = None,
     region: Annotated[
         str | None, typer.Option(metavar="X,Y,X,Y...", help="Only paths through this box or polygon, in pixels.")
@@ -50,7 +61,7 @@ def search(
         sentences = [" ".join(sentences)]
     corners = numbers(box, "--box takes four numbers, LEFT,TOP,RIGHT,BOTTOM")
     filters: Filters = {"camera": camera, "after": after, "before": before, "label": label}
-    filters |= {"colour": _split(colour), "type": _split(kind), "motion": _split(motion)}
+    filters |= {"colour": split(colour), "type": split(kind), "motion": split(motion)}
     filters |= {"region": numbers(region, "--region takes numbers, LEFT,TOP,RIGHT,BOTTOM or X,Y for each corner")}
     opened = open_library(context, library)
     hits = opened.search(
@@ -58,8 +69,8 @@ def search(
         photo=photo,
         box=corners,
         like=like,
-        right=_split(right),
-        wrong=_split(wrong),
+        right=split(right),
+        wrong=split(wrong),
         limit=limit,
         rerank=rerank,
         **filters,
@@ -99,11 +110,6 @@ def _show(hits: Sequence["Hit"]) -> None:
     print_table(list(shown), zip(*shown.values(), strict=True), (hit.weak for hit in hits))
     if any(track.time_is_guess for track in tracks):
         say("~ marks a time that is a guess; `roadsift cameras clock` sets it.", "dim")
-
-
-def _split(values: _Many) -> list[str]:
-    """An option can be repeated, or hold several values between commas."""
-    return [part for value in values or [] for part in re.split("[,;]", value.strip(",; "))]
 
 
 def _short(path: Path) -> Path:

@@ -1,7 +1,6 @@
 """`roadsift count` and `roadsift journeys`."""
 
 import re
-from collections import defaultdict
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -19,6 +18,7 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
+_CLASS = r"([^=]+)=([^=,;]*(?=[,;][^=]+=)|[^=]*$)[,;]?+"
 _Many = list[str] | None
 _Out = Annotated[Path | None, typer.Option(metavar="FILE", help="Also write a spreadsheet (.csv or .xlsx).")]
 
@@ -53,7 +53,7 @@ def count(
         "lines": [_line(text) for text in line] if line else None,
         "movements": [_movement(text) for text in movement] if movement else None,
         "masks": [numbers(text, "--mask takes numbers") for text in _unless_none(mask)] if mask else None,
-        "classes": dict(map(_class, _unless_none(classes))) if classes else None,
+        "classes": _classes(_unless_none(classes)) if classes else None,
     }
     opened = open_library(context, library)
     names = camera or [one.name for one in opened.cameras()] if save else []
@@ -79,7 +79,7 @@ def journeys(
     after: After = None,
     before: Before = None,
     confidence: Annotated[
-        float | None, typer.Option(metavar="P", help="The least that is shown. Default: 0.6.")
+        float | None, typer.Option(metavar="P", help="The least that is shown. Default: 0.7.")
     ] = None,
     table: Annotated[
         str, typer.Option(metavar="journeys|od|times", help="The list, origins and destinations, or travel times.")
@@ -118,22 +118,22 @@ def journeys(
 
 
 def _show_counts(counts: "Counts", with_tracks: bool) -> None:
-    kinds, groups = list(dict.fromkeys(cell.type for cell in counts)), defaultdict(list)
-    for cell in counts:
-        groups[cell.camera, cell.start.timestamp(), cell.line, cell.direction].append(cell)
-    rows, was_missing = [], dict[tuple[str, str, str], bool]()
-    for cells in groups.values():
-        first, found = cells[0], {cell.type: len(cell.tracks) for cell in cells}
-        figures = [*(found.get(kind, 0) for kind in kinds), sum(found.values())]
-        recorded = any(cell.count is not None for cell in cells)
+    from roadsift.surveys.tallies import tallies
+
+    (kinds, found), rows, was_missing = tallies(counts), [], dict[tuple[str, str, str], bool]()
+    # When the clocks change, a local time can be shown twice.
+    changing = len({(cell.camera, cell.start.utcoffset()) for cell in counts}) > len({cell.camera for cell in counts})
+    for row in found:
+        first = row.cells[0]
         # One row stands for a whole night without footage.
-        if was_missing.get(column := (first.camera, first.line, first.direction)) and not recorded:
+        if was_missing.get(column := (first.camera, first.line, first.direction)) and not row.figures:
             continue
-        was_missing[column] = not recorded
-        footage = f"{max(first.coverage, 0.001):.1%}" if recorded else "missing"
-        place = first.camera, f"{'~' * first.time_is_guess}{first.start:%Y-%m-%d %H:%M:%S}", first.line, first.direction
-        behind = [" ".join(track for cell in cells for track in cell.tracks)] * with_tracks
-        rows.append([*place, footage, *(figures if recorded else "-" * len(figures)), *behind])
+        was_missing[column] = not row.figures
+        footage = f"{max(first.coverage, 0.001):.1%}" if row.figures else "missing"
+        start = "~" * first.time_is_guess + f"{first.start:%F %T}" + f" {first.start:%z}" * changing
+        behind = [" ".join(track for cell in row.cells for track in cell.tracks)] * with_tracks
+        figures = row.figures or "-" * (len(kinds) + 1)
+        rows.append([first.camera, start, first.line, first.direction, footage, *figures, *behind])
     if rows:
         print_table(["Camera", "From", "Line", "Way", "Footage", *kinds, "Total", *["Tracks"] * with_tracks], rows)
     else:
@@ -165,11 +165,14 @@ def _movement(text: str) -> list[str]:
     return ends
 
 
-def _class(text: str) -> tuple[str, str]:
-    kind, equals, name = text.partition("=")
-    if not equals:
-        raise UsageError(f"--class takes a type and your name for it, as in van=LGV, not '{text}'.")
-    return kind, name
+def _classes(texts: list[str]) -> dict[str, str]:
+    """As in van=LGV, in car,van=light, or in car=light,bus=heavy."""
+    found: dict[str, str] = {}
+    for text in texts:
+        if not re.fullmatch(f"(?:{_CLASS})+", text):
+            raise UsageError(f"--class takes a type and your name for it, as in van=LGV, not '{text}'.")
+        found |= {kind: name for kinds, name in re.findall(_CLASS, text) for kind in re.split("[,;]", kinds)}
+    return found
 
 
 def _unless_none(values: list[str]) -> list[str]:

@@ -3,8 +3,8 @@
 import json
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from importlib.metadata import version
@@ -24,6 +24,7 @@ from roadsift.tracks.track import Track, View
 MARGIN = 2.0
 LEAD = "A match is a lead to check, not proof of identity. roadsift reads neither number plates nor faces."
 _CONTAINERS = (".mp4", ".mov", ".mkv")
+_STILL, _MANIFEST = ".still.jpg", ".manifest.json"
 
 
 @dataclass(frozen=True)
@@ -91,7 +92,7 @@ class Cutter:
         for _, source in exhibit.pieces:
             if (file := self._proven[source.fingerprint]) not in source.likely_files():
                 raise MissingFootageError(f"{file.path} changed while it was being read.", file.path)
-        (self._folder / f"{name}.manifest.json").write_text(json.dumps(manifest, indent=2))
+        (self._folder / f"{name}{_MANIFEST}").write_text(json.dumps(manifest, indent=2))
         return manifest
 
     def _clip(self, track: Track, source: Source, name: str, suffix: str | None) -> dict[str, Any]:
@@ -114,11 +115,23 @@ class Cutter:
         return _hashed(out) | times_of | place | {"source": origin | clock | {"damage": source.damage}}
 
     def _still(self, exhibit: Exhibit, name: str) -> dict[str, Any]:
-        (track, source), best, out = exhibit.main, exhibit.best, self._folder / f"{name}.still.jpg"
+        (track, source), best, out = exhibit.main, exhibit.best, self._folder / f"{name}{_STILL}"
         pixels = pixels_at(source, self._proven[source.fingerprint].path, best.offset)
         out.write_bytes(as_jpeg(Image.fromarray(pixels), quality=95))
         box = [round(side, 1) for side in best.box]
         return _hashed(out) | {"time": _moment(track, best.offset), "offset": round(best.offset, 3), "box": box}
+
+
+def exported_from(paths: Sequence[Path], held: Callable[[], set[str]]) -> set[Path]:
+    """The clips and stills among `paths` that were cut from footage with one of the `held` fingerprints."""
+    stills, found = [path for path in paths if path.name.endswith(_STILL)], set[Path]()
+    fingerprints = held() if stills else set()
+    for still in stills:
+        with suppress(OSError, ValueError, LookupError, TypeError):  # then it is no manifest of ours
+            clips = json.loads(still.with_name(still.name.removesuffix(_STILL) + _MANIFEST).read_bytes())["clips"]
+            if all(clip["source"]["sha256"] in fingerprints for clip in clips):
+                found |= {still, *(still.with_name(clip["file"]) for clip in clips)}
+    return found.intersection(paths)
 
 
 @contextmanager

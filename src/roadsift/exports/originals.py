@@ -1,6 +1,7 @@
 """Reach the footage that a source was indexed from, and no other."""
 
 import io
+import os
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
@@ -9,7 +10,8 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from roadsift.errors import MissingFootageError
+from roadsift.errors import MissingFootageError, UsageError
+from roadsift.files import replacing
 from roadsift.footage.excerpts import Excerpts
 from roadsift.footage.files import fingerprint
 from roadsift.footage.pictures import read_picture
@@ -29,6 +31,14 @@ class Picture:
 
     def summary(self) -> dict[str, Any]:
         return {"width": self.width, "height": self.height, "box": self.box and list(self.box)}
+
+    def save(self, out: str | os.PathLike[str]) -> None:
+        """As a new JPEG file of the footage's own size, so that pixels can be read from it."""
+        path = Path(out).expanduser()
+        if path.suffix.lower() not in (".jpg", ".jpeg") or path.exists():
+            raise UsageError(f"Cannot write the picture to {path}. Give a new name that ends in .jpg.")
+        with replacing(path) as unfinished:
+            unfinished.write_bytes(as_jpeg(Image.open(io.BytesIO(self.jpeg)).resize((self.width, self.height))))
 
 
 def original(source: Source, trusting: bool = True) -> FileState:

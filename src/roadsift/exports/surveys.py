@@ -1,7 +1,6 @@
 """Counts and journeys as spreadsheets."""
 
 import csv
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -12,7 +11,8 @@ from zoneinfo import ZoneInfo
 from roadsift.errors import UsageError
 from roadsift.files import as_text, replacing
 from roadsift.surveys.counts import Cell
-from roadsift.surveys.journeys import Journeys
+from roadsift.surveys.journeys import Journey, Journeys
+from roadsift.surveys.tallies import tallies
 from roadsift.surveys.travel import flows, legs
 
 MISSING = "no footage"
@@ -29,18 +29,14 @@ class Table:
 
 def count_tables(cells: Sequence[Cell]) -> list[Table]:
     """A row for each interval and direction with a column for each class; then the tracks that were counted."""
-    kinds, groups = list(dict.fromkeys(cell.type for cell in cells)), defaultdict(list)
-    for cell in cells:
-        groups[cell.camera, cell.line, cell.direction, cell.start.timestamp()].append(cell)
-    counts, tracks = [], []
-    for group in groups.values():
-        first, found = group[0], {cell.type: len(cell.tracks) for cell in group}
+    (kinds, rows), counts, tracks = tallies(cells), [], []
+    for row in rows:
+        first = row.cells[0]
         place = [first.camera, first.line, first.direction, first.start]
-        numbers = [*(found.get(kind, 0) for kind in kinds), sum(found.values())]
-        recorded = any(cell.count is not None for cell in group)
         clock = [first.end, f"UTC{first.start:%z}", first.time_is_guess, first.coverage]
-        counts.append(place + clock + (numbers if recorded else [MISSING] * len(numbers)))
-        tracks += [[*place, cell.type, track] for cell in group for track in cell.tracks]
+        figures: Sequence[object] = row.figures or (MISSING,) * (len(kinds) + 1)
+        counts.append([*place, *clock, *figures])
+        tracks += [[*place, cell.type, track] for cell in row.cells for track in cell.tracks]
     where = ["camera", "line", "direction", "start"]
     return [
         Table("Counts", [*where, "end", "utc_offset", "time_is_guess", "coverage", *kinds, "total"], counts),
@@ -74,6 +70,12 @@ def journey_tables(found: Journeys, zones: Mapping[str, str]) -> list[Table]:
         Table("Travel times", header, [[leg[name] for name in header] for leg in times]),
         Table("Clocks", ["camera", "seconds_to_add", "applied", "against"], clocks),
     ]
+
+
+def flow_table(journeys: Sequence[Journey]) -> Table:
+    """Origins and destinations as a list, for a CSV file, which has no second sheet for unknown directions."""
+    rows = [list(flow.summary().values()) for flow in flows(journeys)]
+    return Table("Origin-destination", ["origin", "destination", "direction_known", "count"], rows)
 
 
 def write_tables(tables: Sequence[Table], out: Path) -> None:

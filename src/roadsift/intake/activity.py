@@ -1,5 +1,6 @@
 """When each camera has footage, and how busy it was."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -26,6 +27,15 @@ class Activity:
     counts: list[int]
     """The tracks that began in each of equal parts of the time."""
 
+    @property
+    def recorded(self) -> list[bool]:
+        """Whether each part of the time has any footage."""
+        found, step = np.zeros(len(self.counts), bool), (self.end - self.start) / len(self.counts)
+        for start, end in self.covered:
+            first = min(int((start - self.start) / step), len(found) - 1)
+            found[first : max(first + 1, math.ceil((end - self.start) / step))] = True
+        return found.tolist()
+
     def summary(self) -> dict[str, Any]:
         def local(*moments: datetime) -> list[str]:
             return [moment.astimezone(ZoneInfo(self.zone)).isoformat(timespec="milliseconds") for moment in moments]
@@ -48,6 +58,8 @@ def activity(
     if not cameras:
         return []
     first = after or min(camera.covered[0][0] for camera in cameras)
+    if before and not after:
+        first = min(first, before - timedelta(seconds=1))
     last = max(before or max(camera.covered[-1][1] for camera in cameras), first + timedelta(seconds=1))
     places = (timeline.starts[chosen] - first.timestamp()) / (last - first).total_seconds()
     cells = timeline.camera_numbers[chosen] * bins + (places * bins).clip(0, bins - 1).astype(int)

@@ -5,13 +5,17 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
+from itertools import pairwise
 from typing import Any
+from weakref import WeakKeyDictionary
 from zoneinfo import ZoneInfo
 
+import numpy as np
+
 from roadsift.errors import UsageError
-from roadsift.footage.clocks import parse_time, zone_named
+from roadsift.footage.clocks import overlaps, parse_time, zone_named
 from roadsift.intake.placing import with_clocks
-from roadsift.store.records import Source
+from roadsift.store.records import Camera, Source
 from roadsift.store.tables import Store
 from roadsift.store.timeline import Timeline
 
@@ -32,6 +36,8 @@ class CameraInfo:
     background: bytes | None
     sizes: list[tuple[int, int]]
     """The width and height of its videos, the commonest first."""
+    guessed: list[tuple[datetime, datetime]]
+    """The part of `covered` whose times are guesses."""
 
     @property
     def footage_seconds(self) -> float:
@@ -48,27 +54,45 @@ class CameraInfo:
         return {**plain, "first": first, "last": last, "footage_seconds": round(self.footage_seconds, 2)}
 
 
+_described: WeakKeyDictionary[Timeline, list[CameraInfo]] = WeakKeyDictionary()
+
+
 def describe_cameras(store: Store, timeline: Timeline) -> list[CameraInfo]:
-    sources_of: dict[str, list[Source]] = defaultdict(list)
-    stored = store.sources()
-    cameras = store.cameras()
-    for source in stored.values():
-        sources_of[cameras[source.camera].name].append(source)
-    tracks = Counter(timeline.cameras[number] for number in timeline.camera_numbers[timeline.present].tolist())
-    described = []
-    for name, sources in sorted(sources_of.items()):
-        stretches = [
-            tuple(source.start + timedelta(seconds=cameras[source.camera].correction + end) for end in ends)
-            for source in sources
-            for ends in source.covered or [(0, 0)]
-        ]
-        main = max((cameras[source.camera] for source in sources), key=lambda camera: camera.background_seconds)
-        counts, guesses = (len(sources), tracks[name]), sum(source.guess for source in sources)
-        zone = max(sources, key=lambda source: source.start).zone
-        sizes = Counter((source.width, source.height) for source in sources if source.kind == "video")
-        pictures = main.background, [size for size, _ in sizes.most_common()]
-        described.append(CameraInfo(name, *counts, joined_up(stretches), zone, main.correction, guesses, *pictures))
-    return described
+    """Worked out once for each state of the library, since it goes through every file."""
+    if timeline not in _described:
+        sources_of, stored, cameras = defaultdict(list), store.sources(), store.cameras()
+        for source in stored.values():
+            sources_of[cameras[source.camera].name].append(source)
+        counts = np.bincount(timeline.camera_numbers[timeline.present], minlength=len(timeline.cameras))
+        tracks = dict(zip(timeline.cameras, counts.tolist(), strict=True))
+        _described[timeline] = [_info(sources_of[name], cameras, tracks.get(name, 0)) for name in sorted(sources_of)]
+    return list(_described[timeline])
+
+
+def _info(sources: list[Source], cameras: dict[str, Camera], tracks: int) -> CameraInfo:
+    main = max((cameras[source.camera] for source in sources), key=lambda camera: camera.background_seconds)
+    guessed = [source for source in sources if source.guess]
+    sizes = Counter((source.width, source.height) for source in sources if source.kind == "video")
+    return CameraInfo(
+        name=main.name,
+        files=len(sources),
+        tracks=tracks,
+        covered=_covered(sources, cameras),
+        zone=max(sources, key=lambda source: source.start).zone,
+        correction=main.correction,
+        guessed_starts=len(guessed),
+        background=main.background,
+        sizes=[size for size, _ in sizes.most_common()],
+        guessed=_covered(guessed, cameras),
+    )
+
+
+def _covered(sources: list[Source], cameras: dict[str, Camera]) -> list[tuple[datetime, datetime]]:
+    return joined_up(
+        tuple(source.start + timedelta(seconds=cameras[source.camera].correction + end) for end in ends)
+        for source in sources
+        for ends in source.covered or [(0, 0)]
+    )
 
 
 def rename(store: Store, names: list[str], new_name: str) -> None:
@@ -94,6 +118,19 @@ def set_clock(store: Store, name: str, shift: float | None, start: str | datetim
         store.put_sources(sources)
     if shift is not None:
         store.put_cameras([replace(camera, correction=shift) for camera in cameras.values()])
+        store.put_sources([replace(one, guess=False) for one in _vouched_for(sources, start is not None) if one.guess])
+
+
+def _vouched_for(sources: list[Source], is_start: bool) -> list[Source]:
+    """The videos whose times are known once the user has set the clock.
+
+    One correction is right for all if they got their times in one way. Videos that overlap show times of copying.
+    """
+    videos = sorted((one for one in sources if one.kind == "video"), key=lambda one: one.start)
+    in_turn = not any(overlaps(one.start, one.duration, then.start, then.duration) for one, then in pairwise(videos))
+    if in_turn and len({one.origin for one in videos}) == 1:
+        return videos
+    return [min(sources, key=lambda one: one.start)] if is_start else []
 
 
 def joined_up(

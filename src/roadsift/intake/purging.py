@@ -20,9 +20,13 @@ _UNFINISHED = "." + "[0-9a-f]" * 32 + "*"
 """What `replacing` leaves when a process is killed."""
 
 
+def is_unfinished(store: Store) -> bool:
+    return (store.folder / _JOURNAL).exists()
+
+
 def interrupted(store: Store) -> Plan | None:
     path = store.folder / _JOURNAL
-    return parse_record(path.read_bytes(), Plan, path) if path.exists() else None
+    return parse_record(path.read_bytes(), Plan, path) if is_unfinished(store) else None
 
 
 def purge(plan: Plan, store: Store, reader: Reader) -> None:

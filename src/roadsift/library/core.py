@@ -13,11 +13,13 @@ from numpy.typing import ArrayLike
 from platformdirs import user_data_path
 
 from roadsift.errors import UsageError
+from roadsift.exports.evidence import exported_from
 from roadsift.footage.files import find_media
 from roadsift.inference.engine import Engine
 from roadsift.inference.runner import choose_device, urgently
 from roadsift.intake import cameras
 from roadsift.intake.forgetting import Forgotten
+from roadsift.intake.purging import is_unfinished
 from roadsift.intake.report import IndexReport, Request
 from roadsift.library.cases import Cases
 from roadsift.library.corrections import Corrections, Links
@@ -73,6 +75,8 @@ class Library(Catalogue):
         self._searcher = Searcher(self._progress)
         self._follower = Follower(self._searcher)
         self._engines = lru_cache(2)(lambda models, device: Engine(models, device, self._progress))
+        if is_unfinished(store):
+            self._progress.note("A `forget` has not finished. If it was interrupted, `roadsift forget` finishes it.")
 
     @property
     def exists(self) -> bool:
@@ -103,6 +107,9 @@ class Library(Catalogue):
         files, problems = find_media(roots, skip=[self.path])
         if not files and not problems:
             raise UsageError(f"There is no video or picture in {', '.join(map(str, roots))}.")
+        if copies := exported_from([file.path for file in files], self._fingerprints):
+            self._progress.note(f"Left out {len(copies)} files that were exported from this library's own footage.")
+            files = [file for file in files if file.path not in copies]
         report = IndexReport(failures={path: f"{path} {reason}." for path, reason in problems})
         if self._store.models != DEFAULT_MODELS and not self._store.follow_manifest():
             engine.load()  # a model that does not work must not be recorded as the library's
@@ -162,7 +169,7 @@ class Library(Catalogue):
         engine.load()
 
     def journeys(self, confidence: float | None = None, **filters: Unpack[Filters]) -> JourneyList:
-        """The vehicles that more than one camera saw, with at least some confidence: 0.6 by default."""
+        """The vehicles that more than one camera saw, with at least some confidence: 0.7 by default."""
         least = LEAST_CONFIDENCE if confidence is None else confidence
         return self._reader.read(lambda now: self._follower.journeys(now, self._store.edits.read(), least, filters))
 
@@ -231,6 +238,9 @@ class Library(Catalogue):
         name = self._timeline().camera_named(camera)
         with self._store.writing():
             cameras.set_clock(self._store, name, shift, start, timezone)
+        (now,) = (one for one in self.cameras() if one.name == name)
+        if now.guessed_starts and now.sizes and (shift, start) != (None, None):
+            self._progress.note("Some of its files have times that are still guesses. `index FILE --start` sets each.")
 
     def use(self, model: PathLike, *, device: str = "auto") -> "UseReport":
         """Take up a model folder from `train reid`, `attributes`, `classify` or `retrieval`. "default" drops them all.
@@ -262,6 +272,9 @@ class Library(Catalogue):
             "damaged": sorted(str(source.path) for source in sources if source.damage),
             "unfinished": sorted(str(source.path) for source in sources if not source.complete),
         }
+
+    def _fingerprints(self) -> set[str]:
+        return set(self._store.sources()) if self.exists else set()
 
     def _engine(self, device: str) -> Engine:
         self._store.follow_manifest()

@@ -9,8 +9,8 @@ from roadsift.library.parts import Part, TrackLike, slots_of
 from roadsift.search.filters import Names, cameras_named
 from roadsift.store.edits import Edits, Verdict
 from roadsift.store.timeline import Timeline
+from roadsift.surveys.counts import type_named
 from roadsift.surveys.journeys import check_verdicts
-from roadsift.tracks.labels import TYPES
 from roadsift.tracks.track import Track
 
 UNDOABLE = ("type", "strike", "merge")
@@ -32,10 +32,8 @@ class Corrections(Part):
         return self._reader.read(corrected)
 
     def retype(self, track: TrackLike, type: str) -> Track:
-        if (kind := type.strip().lower()) not in TYPES:
-            raise UsageError(f"'{type}' is not a type. The types are: {', '.join(TYPES)}.")
         with self._editing() as edits:
-            edits.types[self._track(track).id] = kind
+            edits.types[self._track(track).id] = type_named(type)
         return self._track(track)
 
     def strike(self, track: TrackLike) -> Track:
@@ -91,6 +89,8 @@ class Links(Part):
             first, second = self._track(one), self._track(other)
             if first.id == second.id:
                 raise UsageError(f"A link needs two tracks, and both of these are {first.id}.")
+            if same and (struck := [track.id for track in (first, second) if track.struck]):
+                raise UsageError(f"{struck[0]} is struck out, so it is in no journey. Undo that first.")
             ends = {first.id, *first.merged}, {second.id, *second.merged}
             edits.verdicts = [old for old in edits.verdicts if any(end.isdisjoint(old.tracks) for end in ends)]
             if same is not None:

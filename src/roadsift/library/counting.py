@@ -4,6 +4,8 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from roadsift.errors import UsageError
 from roadsift.exports.surveys import count_tables, write_tables
 from roadsift.footage.times import parse_span
@@ -13,6 +15,7 @@ from roadsift.search.filters import Filters, cameras_named, select, times_of
 from roadsift.store.timeline import Timeline
 from roadsift.surveys.counts import Cell, count_tracks
 from roadsift.surveys.layouts import Layout
+from roadsift.tracks.regions import passing, polygon
 
 
 class Counts(list[Cell]):
@@ -73,6 +76,7 @@ class Counter(Layouts):
                 camera=camera.name,
                 zone=camera.zone,
                 covered=camera.covered,
+                guessed=camera.guessed,
                 interval=interval,
                 classes=layout.classes,
                 masks=layout.masks,
@@ -84,18 +88,27 @@ class Counter(Layouts):
         return counts
 
     def _check(self, camera: CameraInfo, layout: Layout) -> None:
-        """Either would give a wrong count that looks right."""
+        """Each would give a wrong count that looks right."""
         width, height = camera.sizes[0]
         if len(camera.sizes) > 1:
             self._progress.note(
                 f"The videos of '{camera.name}' have {len(camera.sizes)} picture sizes, and a line fits only one. "
                 "Count each apart with --after and --before."
             )
+            return
+        picture = polygon([-1, -1, width + 1, height + 1], "The picture")
         for line in layout.lines:
-            (left, right), (top, bottom) = sorted([line.x1, line.x2]), sorted([line.y1, line.y2])
-            is_outside = right < 0 or bottom < 0 or left > width or top > height
-            if len(camera.sizes) == 1 and (is_outside or max(right, bottom) <= 1):
-                raise UsageError(
-                    f"The line {line.label} is not across the picture of '{camera.name}', which is {width}x{height}. "
-                    "Give its ends in pixels, and name the camera that it is for."
-                )
+            ends = np.array([[line.x1, line.x2], [line.y1, line.y2]])
+            if ends.max() <= 1 or not len(passing(np.zeros(2, int), ends, picture)):
+                raise _astray(f"The line {line.label} is not across", camera)
+        for number, corners in enumerate(map(np.array, layout.masks), 1):
+            if corners.max() <= 1 or (corners.max(0) <= 0).any() or (corners.min(0) >= (width, height)).any():
+                raise _astray(f"Mask {number} hides nothing of", camera)
+
+
+def _astray(fault: str, camera: CameraInfo) -> UsageError:
+    width, height = camera.sizes[0]
+    return UsageError(
+        f"{fault} the picture of '{camera.name}', which is {width}x{height}. "
+        "Give it in pixels, and name the camera that it is for."
+    )

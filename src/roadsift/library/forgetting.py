@@ -4,7 +4,8 @@ from roadsift.errors import UsageError
 from roadsift.intake.forgetting import Forgotten, Plan, digest_of, plan_footage, plan_tracks
 from roadsift.intake.purging import interrupted, purge
 from roadsift.library.parts import Part, Paths, Tracks, ids_of, paths_of, slots_of
-from roadsift.search.filters import Filters, cameras_named, is_set, times_of
+from roadsift.search.filters import Filters, cameras_named, is_set, listed, times_of
+from roadsift.store.timeline import Timeline
 
 
 class Forgetter(Part):
@@ -13,18 +14,24 @@ class Forgetter(Part):
         for given in (filters["camera"], file, track):
             if given in ("", [], ()) or (isinstance(given, list | tuple) and "" in given):
                 raise UsageError("A camera, file or track to forget is empty.")
-        files, ids = paths_of(file), ids_of(track)
-        if bool(ids) == bool(files or is_set(filters)):
+        files, ids, cameras = paths_of(file), ids_of(track), listed(filters["camera"])
+        times, by_footage = (filters["after"], filters["before"]), bool(files or is_set(filters))
+        if not (ids or by_footage) and (earlier := interrupted(self._store)):
+            asked = earlier.asked
+        elif bool(ids) != by_footage:
+            asked = digest_of(cameras, times, [path.absolute() for path in files], ids)
+        else:
             raise UsageError("Say what to forget: either tracks, or any of a camera, a time and a file.")
-        asked = digest_of(filters, [path.absolute() for path in files], ids)
 
         def planned() -> Plan:
             now = self._reader.timeline()
             if ids:
                 return plan_tracks(asked, self._store, now, slots_of(now, ids))
-            return plan_footage(
-                asked, self._store, cameras_named(now, filters["camera"]), files, *times_of(now, filters)
-            )
+            if not by_footage:
+                return Plan(asked)  # another process has finished it meanwhile
+            if times == (None, None):
+                return plan_footage(asked, self._store, self._cameras_named(now, cameras), files, None, None)
+            return plan_footage(asked, self._store, cameras_named(now, cameras), files, *times_of(now, filters))
 
         self._reader.timeline()  # refuses a folder that is no library yet
         if dry_run:
@@ -36,6 +43,12 @@ class Forgetter(Part):
             if (plan := planned()).cameras:
                 purge(plan, self._store, self._reader)
         return plan.report
+
+    def _cameras_named(self, timeline: Timeline, names: list[str]) -> list[str]:
+        """Also those of which forgetting by time has left only the name, clock and lines."""
+        bare = {one.name.casefold(): one.name for one in self._store.cameras().values()}
+        bare = {key: name for key, name in bare.items() if key not in map(str.casefold, timeline.cameras)}
+        return [bare.get(name.strip().casefold()) or timeline.camera_named(name) for name in names]
 
     def finish(self) -> Plan | None:
         """For the library's writer: carry out the plan that was interrupted, if there is one."""

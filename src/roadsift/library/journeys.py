@@ -10,7 +10,7 @@ import numpy as np
 
 from roadsift.errors import UsageError
 from roadsift.exports.plots import write_travel_plot
-from roadsift.exports.surveys import Table, journey_tables, write_tables
+from roadsift.exports.surveys import flow_table, journey_tables, write_tables
 from roadsift.library.parts import PathLike
 from roadsift.search.filters import Filters, select
 from roadsift.search.queries import Searcher
@@ -20,7 +20,7 @@ from roadsift.surveys import travel
 from roadsift.surveys.clocks import ClockHint
 from roadsift.surveys.journeys import Journey, Journeys, find_journeys
 from roadsift.surveys.sightings import Sightings
-from roadsift.surveys.stored import feature_reader
+from roadsift.surveys.stored import balance_of, feature_reader
 
 TABLES = {"journeys": "Journeys", "od": "Origin-destination", "times": "Travel times"}
 
@@ -55,11 +55,8 @@ class JourneyList(list[Journey]):
         if table not in (None, *TABLES):
             raise UsageError(f"The tables are {', '.join(TABLES)}, not '{table}'.")
         tables = journey_tables(Journeys(self, self.clocks), self.zones)
-        unordered = sum(len(flow.journeys) for flow in self.flows if not flow.ordered)
-        if table == "od" and unordered and Path(out).suffix.lower() == ".csv":
-            # A CSV file has no second sheet for the journeys whose direction is unknown, so it lists the cells.
-            rows = [list(flow.summary().values()) for flow in self.flows]
-            tables = [Table(TABLES["od"], ["origin", "destination", "direction_known", "count"], rows)]
+        if table == "od" and Path(out).suffix.lower() == ".csv" and not all(flow.ordered for flow in self.flows):
+            tables = [flow_table(self)]
         write_tables(sorted(tables, key=lambda one: one.name != TABLES[table or "journeys"]), Path(out).expanduser())
 
     def plot(self, out: PathLike) -> None:
@@ -86,7 +83,7 @@ class Follower:
                 found = find_journeys(
                     Sightings.of(timeline.tracks(timeline.in_time(chosen))),
                     feature_reader(timeline, chosen),
-                    self._searcher.space(timeline).whitening,
+                    balance_of(timeline, self._searcher.space(timeline).whitening.means),
                     confirmed=edits.links(same=True),
                     rejected=edits.links(same=False),
                     least_confidence=confidence,

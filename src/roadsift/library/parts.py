@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 
-from roadsift.errors import NotFoundError
 from roadsift.exports.evidence import Exhibit
 from roadsift.intake.reattaching import anchors_of, reattach
 from roadsift.progress import Progress
@@ -58,11 +57,7 @@ class Part:
 
 def slots_of(timeline: Timeline, tracks: Tracks) -> np.ndarray:
     """Struck tracks are found too, and one that was merged stands for the whole."""
-    ids = ids_of(tracks)
-    slots = timeline.shown_slots(ids)
-    if (slots < 0).any():
-        raise NotFoundError(f"No track has the id '{ids[slots.argmin()]}'. Ids are shown with the hits of a search.")
-    return slots
+    return timeline.known_slots(ids_of(tracks))
 
 
 def exhibit_of(timeline: Timeline, wanted: TrackLike) -> Exhibit:

@@ -20,7 +20,7 @@ _TAIL = 0.1
 # Look-alikes give the strangers a second, longer tail. This share of pairs is in it beyond a striking depth.
 _USUAL_ALIKE, _STRIKING, _ALIKE_DECAY, _ALIKE_PULL = 1.1e-4, 7.8, 2.1, 10
 # The logarithm of the score of a true pair, as scripts/fit_journeys.py measures it on the training vehicles.
-_USUAL_LEVEL, _USUAL_SCATTER, _PULL = 2.02, 0.41, 10
+_USUAL_LEVEL, _USUAL_SCATTER, _PULL = 2.09, 0.45, 10
 # Lower or narrower than this, the true pairs would be a part of the strangers' tail.
 _LOWEST_LEVEL, _LEAST_SCATTER = 1.5, 0.3
 _UNRECOGNISABLE = 0.02

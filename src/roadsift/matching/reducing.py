@@ -4,8 +4,9 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 
 import numpy as np
 
+from roadsift.matching.balancing import Balance
 from roadsift.matching.vectors import query_blocks, unit
-from roadsift.matching.whitening import Whitening, damped
+from roadsift.matching.whitening import damped
 
 Reader = Callable[[Collection[str] | None], Iterable[tuple[np.ndarray, np.ndarray, np.ndarray]]]
 """Gives batches of (ids, camera numbers, joined features): of the tracks named or, for None, of all."""
@@ -17,7 +18,7 @@ _ODDNESS = 0.3
 """Two of a rare kind, such as ambulances, look alike for that alone. Vectors shrink by this power of their oddness."""
 
 
-def comparable(ids: Sequence[str], read: Reader, whitening: Whitening, sightings: int) -> np.ndarray:
+def comparable(ids: Sequence[str], read: Reader, whitening: Balance, sightings: int) -> np.ndarray:
     """A vector for each id, in order, such that a given dot product says as much of one vehicle as of another.
 
     In a large library, only the main directions are kept.
@@ -39,7 +40,7 @@ def comparable(ids: Sequence[str], read: Reader, whitening: Whitening, sightings
     return kept
 
 
-def _directions(ids: Sequence[str], read: Reader, whitening: Whitening) -> np.ndarray | None:
+def _directions(ids: Sequence[str], read: Reader, whitening: Balance) -> np.ndarray | None:
     width = max(_LEAST_WIDTH, _NUMBERS // len(ids))
     if width >= whitening.means.shape[1]:
         return None

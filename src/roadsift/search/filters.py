@@ -17,7 +17,7 @@ from roadsift.search.movement import motion_fits
 from roadsift.store.timeline import Timeline
 from roadsift.tracks.labels import COLOURS, TYPES, UNKNOWN
 from roadsift.tracks.motion import COLUMNS, TURNS
-from roadsift.tracks.regions import passing
+from roadsift.tracks.regions import passing, polygon
 
 Moment = str | datetime | None
 Names = str | Sequence[str] | None
@@ -31,7 +31,6 @@ MOTIONS = {
     **{"up": Motion(directions=("up",)), "down": Motion(directions=("down",))},
     **{"fast": Motion(speed="fast"), "slow": Motion(speed="slow")},
 }
-MOST_CORNERS = 100
 _CLEARLY_FAST_OR_SLOW = 0.7
 
 
@@ -62,17 +61,17 @@ def select(timeline: Timeline, filters: Filters) -> np.ndarray:
         chosen &= timeline.ends >= after.timestamp()
     if before:
         chosen &= timeline.starts < before.timestamp()
-    if names := _listed(filters.get("colour")):
+    if names := listed(filters.get("colour")):
         chosen &= _likeliest_is(names, "colour", (*COLOURS, UNKNOWN), timeline.probabilities("colours"))
-    if names := _listed(filters.get("type")):
+    if names := listed(filters.get("type")):
         chosen &= _likeliest_is(names, "type", TYPES, timeline.probabilities("types"))
-    if names := _listed(filters.get("motion")):
+    if names := listed(filters.get("motion")):
         chosen &= timeline.motions.known & np.any([_moves(name, timeline.motions.values) for name in names], axis=0)
-    if names := _listed(filters.get("label")):
+    if names := listed(filters.get("label")):
         known = known_labels(timeline)
         chosen &= timeline.with_labels([label for name in names for label in _labels_named(name, known)])
     if (region := filters.get("region")) is not None:
-        corners = _corners(region)
+        corners = polygon(region, "A region").astype(np.float32)
         if not cameras and len(timeline.cameras) > 1:
             raise UsageError("A region is part of a camera's picture, so name the camera too.")
         chosen &= _in_region(timeline, corners, chosen)
@@ -88,7 +87,7 @@ def times_of(timeline: Timeline, filters: Filters) -> tuple[datetime | None, dat
 
 
 def cameras_named(timeline: Timeline, names: Names) -> list[str]:
-    return [timeline.camera_named(name) for name in _listed(names)]
+    return [timeline.camera_named(name) for name in listed(names)]
 
 
 def is_set(filters: Filters) -> bool:
@@ -100,7 +99,7 @@ def known_labels(timeline: Timeline) -> list[str]:
     return list(dict.fromkeys(label for config in configs for label in config.network["labels"]))
 
 
-def _listed(names: Names) -> list[str]:
+def listed(names: Names) -> list[str]:
     return [names] if isinstance(names, str) else list(names or [])
 
 
@@ -157,20 +156,6 @@ def _labels_named(name: str, known: list[str]) -> list[str]:
         return found
     shown = [label for label in known if _plain(name) in _plain(label)] or known
     raise UsageError(f"No label is called '{name}'. There are: {', '.join(shown[:30])}{', ...' * (len(shown) > 30)}.")
-
-
-def _corners(region: ArrayLike) -> np.ndarray:
-    wrong = UsageError(f"A region is LEFT,TOP,RIGHT,BOTTOM, or X,Y for each of 3 to {MOST_CORNERS} corners, in pixels.")
-    try:
-        corners = np.asarray(region, float).reshape(-1, 2)
-    except (TypeError, ValueError):
-        raise wrong from None
-    if not 2 <= len(corners) <= MOST_CORNERS or not (np.abs(corners) < 1e6).all() or not np.ptp(corners, axis=0).all():
-        raise wrong
-    if len(corners) == 2:
-        (left, top), (right, bottom) = corners
-        corners = np.array([[left, top], [right, top], [right, bottom], [left, bottom]])
-    return corners.astype(np.float32)
 
 
 def _in_region(timeline: Timeline, corners: np.ndarray, chosen: np.ndarray) -> np.ndarray:

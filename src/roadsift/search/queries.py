@@ -126,7 +126,7 @@ class Searcher:
 
 def _slots(timeline: Timeline, ids: Sequence[str]) -> np.ndarray:
     ids = list(dict.fromkeys(ids))
-    slots = timeline.slots(ids) if ids else np.empty(0, int)
-    if (slots < 0).any():
-        raise UsageError(f"No track has the id '{ids[slots.argmin()]}'. Ids are shown with the hits of a search.")
+    slots = timeline.known_slots(ids) if ids else np.empty(0, int)
+    if not (present := timeline.present[slots]).all():
+        raise UsageError(f"{ids[int(present.argmin())]} is struck out. `roadsift tracks undo` brings it back.")
     return slots

@@ -6,7 +6,6 @@ from functools import cached_property
 from zipfile import BadZipFile
 
 import numpy as np
-import pyarrow.compute as pc
 
 from roadsift.files import replacing
 from roadsift.matching.whitening import SAMPLE, Whitening, camera_means, camera_sums, joined
@@ -81,9 +80,7 @@ def _saved(timeline: Timeline) -> IdentitySpace | None:
 
 def _fit(timeline: Timeline, made_from: int) -> IdentitySpace:
     slots = np.flatnonzero(timeline.present)
-    # Ids are hashes, so the lowest are a fair sample, and the same whatever order the files came in.
-    sampled = slots[pc.sort_indices(timeline.ids.take(slots))[:SAMPLE].to_numpy()]
-    sums, counts, sample, cameras = _gone_through(timeline, slots, sampled)
+    sums, counts, sample, cameras = _gone_through(timeline, slots, timeline.sample(SAMPLE))
     whitening = Whitening.fit(sums, counts, np.vstack(sample), np.hstack(cameras))
     return IdentitySpace(whitening, made_from, len(slots), np.array(timeline.cameras), sums, counts)
 

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from roadsift.errors import UsageError
+from roadsift.errors import NotFoundError, UsageError
 from roadsift.models.choice import ModelRef
 from roadsift.store import rows
 from roadsift.store.compact import Centres, Vectors
@@ -98,10 +98,23 @@ class Timeline:
         """The same, for struck tracks too."""
         return np.append(self.corrections.leaders, -1)[self.stored_slots(ids)]
 
+    def known_slots(self, ids: Sequence[str]) -> np.ndarray:
+        """The same, but an unknown id is refused."""
+        if ((slots := self.shown_slots(ids)) < 0).any():
+            raise NotFoundError(
+                f"No track has the id '{ids[int(slots.argmin())]}'. Ids are shown with the hits of a search."
+            )
+        return slots
+
     def stored_slots(self, ids: Sequence[str]) -> np.ndarray:
         wanted = pa.array([one if one.isascii() else "" for one in ids], pa.string())
         found = np.flatnonzero(self.stored & pc.is_in(self.ids, wanted).to_numpy(zero_copy_only=False))
         return np.append(found, -1)[positions(wanted, self.ids.take(found))]
+
+    def sample(self, most: int) -> np.ndarray:
+        """Slots. Ids are hashes, so the lowest are a fair sample, and the same whatever order the files came in."""
+        slots = np.flatnonzero(self.present)
+        return slots[pc.sort_indices(self.ids.take(slots))[:most].to_numpy()]
 
     def in_time(self, chosen: np.ndarray, limit: int | None = None) -> np.ndarray:
         """The slots of a mask, earliest first."""

@@ -11,8 +11,10 @@ from zoneinfo import ZoneInfo
 import numpy as np
 
 from roadsift.errors import UsageError
-from roadsift.surveys.gates import Footprints, Line, Polygon
+from roadsift.language.reading import read
+from roadsift.surveys.gates import Crossings, Footprints, Line, Polygon
 from roadsift.surveys.intervals import Covered, boundaries, seconds_covered
+from roadsift.surveys.repeats import without_repeats
 from roadsift.tracks.labels import TYPES
 from roadsift.tracks.track import Track
 
@@ -79,6 +81,7 @@ def count_tracks(
     camera: str,
     zone: str,
     covered: Covered,
+    guessed: Covered = (),
     interval: float = INTERVAL,
     classes: Mapping[str, str | None] | None = None,
     masks: Sequence[Polygon] = (),
@@ -89,36 +92,37 @@ def count_tracks(
 
     Args:
         covered: The stretches that the camera recorded, on the clock of its tracks.
+        guessed: Those of them whose times are guesses.
         interval: In seconds.
         classes: The user's class for a type, or None to leave it out. Other types keep their names.
         masks: Parts of the picture in which crossings are not counted.
-        after, before: Only crossings from the one until the other count, and only that footage.
+        after, before: Only crossings from the one until the other count, and only that footage. With
+            both, the cells fill that time.
     """
     if not gates:
         raise UsageError("Give a line or a movement to count.")
-    given = tidy_classes(classes or {})
+    given = {type_named(name): (kind or "").strip() for name, kind in (classes or {}).items()}
     named = {name: name for name in TYPES} | given
     covered = [(max(start, after or start), min(end, before or end)) for start, end in covered]
     covered = [(start, end) for start, end in covered if start < end]
-    if not covered:
+    if not (span := [(after, before)] if after and before else covered):
         return []
-    first, last = min(start for start, _ in covered).timestamp(), max(end for _, end in covered).timestamp()
+    first, last = min(start for start, _ in span).timestamp(), max(end for _, end in span).timestamp()
     edges = boundaries(first, last, interval, local := ZoneInfo(zone))
     earliest, latest = after.timestamp() if after else -np.inf, before.timestamp() if before else np.inf
 
     tracks = [track for track in tracks if named.get(track.type, track.type)]
     columns: list[tuple[str, str]] = []
-    behind, guessed = defaultdict(list), set()
-    for label, direction, crossed, times in _passages(Footprints.of(tracks), gates, masks):
+    behind = defaultdict(list)
+    for label, direction, passed, crossings in _passages(Footprints.of(tracks), gates, masks):
         if (label, direction) in columns:
             raise UsageError(f"The line or movement '{label}' is given twice. Give each a name of its own.")
-        crossed = np.flatnonzero(crossed & (times >= earliest) & (times < latest))
-        crossed = crossed[np.argsort(times[crossed], kind="stable")]
+        times, crossed = crossings.times, np.flatnonzero(passed)
+        crossed = without_repeats(crossed[np.argsort(times[crossed], kind="stable")], crossings, tracks)
+        crossed = crossed[(times[crossed] >= earliest) & (times[crossed] < latest)]
         slots = (edges.searchsorted(times[crossed], "right") - 1).clip(0, len(edges) - 2)
         for track, slot in zip((tracks[one] for one in crossed), slots.tolist(), strict=True):
             behind[slot, len(columns), named.get(track.type, track.type)].append(track.id)
-            if track.time_is_guess:
-                guessed.add(slot)
         columns.append((label, direction))
 
     present = {kind for _, _, kind in behind} | set(filter(None, given.values()))
@@ -127,6 +131,7 @@ def count_tracks(
         raise UsageError(f"That count has more than {MOST_CELLS:,} cells. Give a longer interval or a shorter time.")
     seconds, moments = seconds_covered(covered, edges), [datetime.fromtimestamp(edge, local) for edge in edges]
     shares = np.where(seconds < _LEAST_FOOTAGE, 0, (seconds / np.diff(edges)).round(4).clip(1e-4)).tolist()
+    unsure = (seconds_covered(guessed, edges) >= _LEAST_FOOTAGE).tolist()
     return [
         Cell(
             camera,
@@ -136,33 +141,35 @@ def count_tracks(
             moments[slot],
             moments[slot + 1],
             shares[slot],
-            slot in guessed,
+            unsure[slot],
             tuple(behind.get((slot, column, kind), ())),
         )
         for slot, (column, (label, direction)), kind in product(range(len(shares)), enumerate(columns), kinds)
     ]
 
 
-def tidy_classes(classes: Mapping[str, str | None]) -> dict[str, str]:
-    """With an empty class for a type that is left out."""
-    given = {name.strip().lower(): (kind or "").strip() for name, kind in classes.items()}
-    if unknown := sorted(given.keys() - set(TYPES)):
-        raise UsageError(f"'{unknown[0]}' is not a type. The types are: {', '.join(TYPES)}.")
-    return given
+def type_named(name: str) -> str:
+    """Another word for one type, such as motorcycle, is understood."""
+    if (plain := name.strip().lower()) in TYPES:
+        return plain
+    look = read(name[:100]).look
+    if len(look.types) == 1 and not (look.colours or look.says_more):
+        return look.types[0]
+    raise UsageError(f"'{name}' is not a type. The types are: {', '.join(TYPES)}.")
 
 
 def _passages(
     footprints: Footprints, gates: Sequence[Line | Movement], masks: Sequence[Polygon]
-) -> Iterator[tuple[str, str, np.ndarray, np.ndarray]]:
-    """For each gate and direction: their names, whether each track passed, and when."""
+) -> Iterator[tuple[str, str, np.ndarray, Crossings]]:
+    """For each gate and direction: their names, whether each track passed, and the crossings that date it."""
     ends = [line for gate in gates if isinstance(gate, Movement) for line in (gate.entry, gate.exit)]
     lines = {*ends, *(gate for gate in gates if isinstance(gate, Line))}
     crossings = {line: footprints.crossings(line, masks) for line in lines}
     for gate in gates:
         if isinstance(gate, Line):
             for direction, way in zip(gate.directions, (1, -1), strict=True):
-                yield gate.label, direction, crossings[gate].ways == way, crossings[gate].times
+                yield gate.label, direction, crossings[gate].ways == way, crossings[gate]
         else:
             entered, left = crossings[gate.entry], crossings[gate.exit]
             passed = (entered.ways != 0) & (left.ways != 0) & (entered.times < left.times)
-            yield gate.entry.label, f"to {gate.exit.label}", passed, entered.times
+            yield gate.entry.label, f"to {gate.exit.label}", passed, entered

@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from roadsift.errors import UsageError
+from roadsift.tracks.regions import inside
 from roadsift.tracks.track import Track
 
 _PARKED = 0.2
@@ -57,6 +58,8 @@ class Crossings:
     """1 for the line's first direction, -1 for its second, and 0 if it did not cross."""
     times: np.ndarray
     """In seconds since 1970."""
+    spots: np.ndarray
+    """(tracks, 3): the x and y at which it crossed, and the shorter side of its box there."""
 
 
 @dataclass(frozen=True)
@@ -64,6 +67,8 @@ class Footprints:
     """The middle of the bottom of the box, where a vehicle meets the road, at the key frames of all tracks."""
 
     points: np.ndarray
+    sides: np.ndarray
+    """The shorter side of each box."""
     times: np.ndarray
     owners: np.ndarray
     moved: np.ndarray
@@ -81,7 +86,7 @@ class Footprints:
         slid = np.maximum.reduceat(rows[:, 2:], firsts) - np.minimum.reduceat(rows[:, 2:], firsts)
         reach = np.minimum(reach, np.minimum(slid[:, :2], slid[:, 2:]))
         moved = (reach > _PARKED * np.minimum.reduceat(sizes, firsts)).any(1)
-        return cls(np.c_[middles[:, 0], rows[:, 5]], starts[owners] + rows[:, 1], owners, moved)
+        return cls(np.c_[middles[:, 0], rows[:, 5]], sizes.min(1), starts[owners] + rows[:, 1], owners, moved)
 
     def crossings(self, line: Line, masks: Sequence[Polygon] = ()) -> Crossings:
         """Crossings forth and back cancel, so a box that wobbles counts once, when it last crosses."""
@@ -96,24 +101,12 @@ class Footprints:
         place, count = between(along), len(self.moved)
         seen = (place >= 0) & (place <= 1)
         for mask in masks:
-            seen &= ~_inside(between(self.points), _corners(mask))
+            seen &= ~inside(between(self.points).T, np.array(mask, float))
         owners, ways, times = self.owners[steps][seen], np.where(beyond[steps], -1, 1)[seen], between(self.times)[seen]
         net = np.sign(np.bincount(owners, ways, count)).astype(int) * self.moved
-        latest = np.full(count, -np.inf)
-        np.maximum.at(latest, owners[ways == net[owners]], times[ways == net[owners]])
-        return Crossings(net, latest)
-
-
-def _corners(mask: Polygon) -> np.ndarray:
-    if len(mask) < 3 or any(len(corner) != 2 for corner in mask) or not np.isfinite(mask).all():
-        raise UsageError("A mask needs three or more corners, each an x and a y.")
-    return np.array(mask, float)
-
-
-def _inside(points: np.ndarray, corners: np.ndarray) -> np.ndarray:
-    """By the even-odd rule."""
-    (x, y), inside = points.T, np.zeros(len(points), bool)
-    for (x1, y1), (x2, y2) in zip(corners, np.roll(corners, 1, 0), strict=True):
-        if y1 != y2:
-            inside ^= ((y1 > y) != (y2 > y)) & (x < x1 + (y - y1) * (x2 - x1) / (y2 - y1))
-    return inside
+        counted = ways == net[owners]
+        latest, spots = np.full(count, -np.inf), np.zeros((count, 3))
+        np.maximum.at(latest, owners[counted], times[counted])
+        last = counted & (times == latest[owners])
+        spots[owners[last]] = between(np.c_[self.points, self.sides])[seen][last]
+        return Crossings(net, latest, spots)

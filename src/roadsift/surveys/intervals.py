@@ -26,8 +26,8 @@ def boundaries(first: float, last: float, length: float, zone: ZoneInfo) -> np.n
     if (last - first) / length > MOST_INTERVALS:
         days = (last - first) / _DAY
         raise UsageError(
-            f"The footage spans {days:,.1f} days, which is more than {MOST_INTERVALS:,} intervals. "
-            "Give a longer interval, or a time to count after or before."
+            f"The count spans {days:,.1f} days, which is more than {MOST_INTERVALS:,} intervals. "
+            "Give a longer interval, or a shorter time with --after and --before."
         )
     found: list[np.ndarray] = []
     day = datetime.fromtimestamp(first, zone).date()
@@ -42,6 +42,8 @@ def boundaries(first: float, last: float, length: float, zone: ZoneInfo) -> np.n
 
 def seconds_covered(covered: Covered, edges: np.ndarray) -> np.ndarray:
     """For each interval between `edges`. Stretches may overlap, and then count once."""
+    if not covered:
+        return np.zeros(len(edges) - 1)
     starts, ends = np.array(sorted((start.timestamp(), end.timestamp()) for start, end in covered)).T
     ends = np.maximum.accumulate(ends)
     starts[1:] = np.maximum(starts[1:], ends[:-1])

@@ -10,14 +10,14 @@ import numpy as np
 
 from roadsift.errors import UsageError
 from roadsift.matching.assigning import Pairs
+from roadsift.matching.balancing import Balance
 from roadsift.matching.reducing import Reader, comparable
-from roadsift.matching.whitening import Whitening
 from roadsift.surveys.chains import Chain, Chains
 from roadsift.surveys.clocks import ClockHint, clock_hints
 from roadsift.surveys.pairing import Seen, pair_cameras
 from roadsift.surveys.sightings import Sightings
 
-LEAST_CONFIDENCE = 0.6
+LEAST_CONFIDENCE = 0.7
 _SURE = 0.7
 """Links at least this likely are used to compare clocks."""
 
@@ -68,7 +68,7 @@ class Journeys:
 def find_journeys(
     sightings: Sightings,
     read: Reader,
-    whitening: Whitening,
+    whitening: Balance,
     *,
     confirmed: Verdicts = (),
     rejected: Verdicts = (),
@@ -79,8 +79,6 @@ def find_journeys(
     Args:
         confirmed, rejected: Pairs of ids that the user says are one vehicle, or are not. Unknown ids are passed over.
     """
-    if not 0 < least_confidence <= 1:
-        raise UsageError(f"A confidence is above 0 and at most 1, not {least_confidence}.")
     chains, same, different = _honoured(sightings.ids, sightings.cameras, confirmed, rejected)
     found = {}
     if len(sightings.names) > 1:

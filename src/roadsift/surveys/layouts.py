@@ -4,14 +4,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from roadsift.errors import UsageError
-from roadsift.surveys.counts import Movement, tidy_classes
+from roadsift.surveys.counts import Movement, type_named
 from roadsift.surveys.gates import Line
+from roadsift.tracks.regions import polygon
 
-MOST_SHAPES, MOST_CORNERS, LONGEST_NAME = 100, 100, 60
+MOST_SHAPES, LONGEST_NAME = 100, 60
 
 LineLike = Line | Sequence[float] | Mapping[str, Any]
 
@@ -37,11 +37,10 @@ class Layout:
         if len({line.label.casefold() for line in self.lines}) < len(self.lines):
             raise UsageError("Two lines have the same name or place. Give each a name of its own.")
         self.movements = list(dict.fromkeys(self._movement(pair) for pair in movements))
-        self.masks = [_polygon(mask) for mask in masks]
+        self.masks = [polygon(mask, "A mask").tolist() for mask in masks]
         if max(len(self.lines), len(self.movements), len(self.masks)) > MOST_SHAPES:
             raise UsageError(f"Give at most {MOST_SHAPES} each of lines, movements and masks.")
-        self.classes = {name.strip().lower(): _name(kind or "") or None for name, kind in (classes or {}).items()}
-        tidy_classes(self.classes)
+        self.classes = {type_named(name): _name(kind or "") or None for name, kind in (classes or {}).items()}
 
     def __bool__(self) -> bool:
         return any(vars(self).values())
@@ -81,17 +80,6 @@ def _line(given: LineLike) -> Line:
         raise UsageError(f"A line is four numbers, X1,Y1,X2,Y2, not {given!r}.") from None
     ends = {end: float(getattr(line, end)) for end in ("x1", "y1", "x2", "y2")}
     return replace(line, **ends, name=_name(line.name))
-
-
-def _polygon(mask: ArrayLike) -> list[list[float]]:
-    wrong = UsageError(f"A mask is LEFT,TOP,RIGHT,BOTTOM, or X,Y for each of 3 to {MOST_CORNERS} corners, in pixels.")
-    try:
-        corners = np.asarray(mask, float).reshape(-1, 2)
-    except (TypeError, ValueError):
-        raise wrong from None
-    if not 2 <= len(corners) <= MOST_CORNERS or not np.isfinite(corners).all():
-        raise wrong
-    return (corners.ravel()[[[0, 1], [2, 1], [2, 3], [0, 3]]] if len(corners) == 2 else corners).tolist()
 
 
 def _name(text: object) -> str:

@@ -4,8 +4,9 @@ from collections.abc import Collection, Iterator
 
 import numpy as np
 
+from roadsift.matching.balancing import Balance
 from roadsift.matching.reducing import Reader
-from roadsift.matching.whitening import joined
+from roadsift.matching.whitening import SAMPLE, joined
 from roadsift.store.rows import matrix
 from roadsift.store.timeline import Timeline
 
@@ -22,3 +23,13 @@ def feature_reader(timeline: Timeline, chosen: np.ndarray | None = None) -> Read
             yield np.array(batch["id"].to_pylist()), timeline.camera_numbers[some], features
 
     return read
+
+
+def balance_of(timeline: Timeline, means: np.ndarray) -> Balance:
+    """From a sample of the whole library, whichever tracks are then matched. `means` are those of its cameras."""
+    batches = [
+        (some, matrix(batch["look"]), matrix(batch["texture"]))
+        for some, batch in timeline.fetch(timeline.sample(SAMPLE), ["look", "texture"])
+    ]
+    slots, looks, textures = map(np.concatenate, zip(*batches, strict=True))
+    return Balance.fit(means, joined(looks, textures), timeline.camera_numbers[slots], looks.shape[1])

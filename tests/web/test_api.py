@@ -54,6 +54,9 @@ def test_counts_answer_as_the_library_does(api, london):
         ("get", "tracks/none/views/0", None, 404, "no view"),
         ("get", "folders?path=relative", None, 400, "whole path"),
         ("get", "folders?path=/%00", None, 400, "whole path"),
+        ("get", "folders?path=~nobody-at-all", None, 400, "whole path"),
+        ("get", "journeys?origin=3601", None, 400, "destination"),
+        ("post", "locate", {"path": "/\ud800"}, 400, "whole path"),
         ("get", "case/report?name=none", None, 404, "none"),
         ("post", "forget", {}, 400, "Say what"),
         ("post", "forget", {"camera": ["3601"], "until": "2019-01-01"}, 400, "until"),
@@ -62,7 +65,7 @@ def test_counts_answer_as_the_library_does(api, london):
     ],
 )
 def test_wrong_use_is_explained(api, method, path, body, status, words):
-    answer = api.request(method, f"/api/{path}", json=body)
+    answer = api.request(method, f"/api/{path}", content=json.dumps(body), headers={"Content-Type": "application/json"})
     assert answer.status_code == status
     assert words in answer.json()["error"]
 

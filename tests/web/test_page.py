@@ -4,14 +4,20 @@ import csv
 import hashlib
 import re
 import shutil
+import threading
 import zipfile
+from contextlib import contextmanager
+from types import SimpleNamespace
 
 import pytest
+from browsing import drag, found, press, saved, shown, wait_until
 from clips import write_video
 from PIL import Image
 from playwright.sync_api import expect
 
 from roadsift.footage.video import Video
+from roadsift.surveys.journeys import LEAST_CONFIDENCE
+from roadsift.web.jobs import JobProgress
 
 NORTH, SOUTH = "north", "<img src=x onerror=alert(1)> & 'south'"
 PLAYS = "video => video.videoWidth > 0 && video.played.length > 0 && video.played.end(0) > video.played.start(0) + 0.2"
@@ -52,40 +58,6 @@ def site(serve, visit, footage):
 def page(visit, site):
     with visit(site) as page:
         yield page
-
-
-def press(within, name):
-    within.get_by_role("button", name=name, exact=True).click()
-
-
-def shown(page):
-    """The ids on the cards of the view, once it has loaded."""
-    expect(page.locator("main .card").first).to_be_visible()
-    expect(page.locator('.panel[aria-busy="true"]')).to_have_count(0)
-    return page.locator("main .card").evaluate_all("cards => cards.map(card => card.dataset.track)")
-
-
-def found(site, **params):
-    return [hit["id"] for hit in site.get("/api/search", params=params | {"limit": 48}).raise_for_status().json()]
-
-
-def saved(page, name):
-    with page.expect_download() as download:
-        press(page, name)
-    return download.value.path()
-
-
-def drag(page, picture, start, end):
-    """Between two places, given as shares of the picture."""
-    picture.hover()
-    box = picture.bounding_box()
-    for (across, down), then in ((start, page.mouse.down), (end, page.mouse.up)):
-        page.mouse.move(box["x"] + across * box["width"], box["y"] + down * box["height"], steps=2)
-        then()
-
-
-def wait_until(page, locator, condition):
-    page.wait_for_function(condition, arg=locator.element_handle())
 
 
 def test_search_by_keyboard_then_mark_and_find_more_like_it(page, site):
@@ -245,6 +217,7 @@ def test_journeys_are_judged_and_follow_a_clock(page, site):
     page.goto("/#/journeys")
     pair = shown(page)[:2]
     expect(page.get_by_role("row", name=f"{NORTH} → {SOUTH}")).to_contain_text("1 min 0 s")
+    expect(page.get_by_label("Confidence")).to_have_value(str(LEAST_CONFIDENCE))
     page.get_by_text("Plot through the day").click()
     wait_until(page, page.locator(".plot img"), "plot => plot.naturalWidth > 0")
     assert pair[0].encode() in zipfile.ZipFile(saved(page, "XLSX")).read("xl/worksheets/sheet1.xml")
@@ -255,6 +228,10 @@ def test_journeys_are_judged_and_follow_a_clock(page, site):
     press(page.locator(".journey").first, "Reject")
     expect(page.get_by_text("Different vehicles")).to_be_visible()
     assert not any(set(pair) <= set(one["tracks"]) for one in site.get("/api/journeys?limit=200").json()["journeys"])
+
+    page.locator(".heat").first.click()
+    expect(page.get_by_role("heading", name=re.compile(rf"[1-9]\d* journeys: {NORTH} → "))).to_be_visible()
+    assert site.get("/api/journeys", params={"origin": SOUTH, "destination": NORTH}).json()["total"] == 0
 
     page.get_by_role("link", name="Cameras").click()
     press(page.locator(".camera", has_text=SOUTH), "Set clock")
@@ -294,21 +271,58 @@ def test_every_view_fits_a_phone(visit, site):
             assert page.evaluate("document.documentElement.scrollWidth") <= 360, view
 
 
-def test_footage_is_added_during_a_search_then_moved_and_forgotten(page, site, data, tmp_path):
+@pytest.fixture
+def halt(monkeypatch):
+    """Indexing waits at its first step of footage, until `over` is set."""
+    halt, task = SimpleNamespace(reached=threading.Event(), over=threading.Event()), JobProgress.task
+
+    @contextmanager
+    def halting(self, title, total, unit):
+        def step(amount):
+            advance(amount)
+            if unit == "seconds" and amount:
+                halt.reached.set()
+                halt.over.wait()
+
+        with task(self, title, total, unit) as advance:
+            yield step
+
+    monkeypatch.setattr(JobProgress, "task", halting)
+    yield halt
+    halt.over.set()
+
+
+def test_footage_is_added_during_a_search_then_moved_and_forgotten(page, site, data, tmp_path, halt):
     (folder := tmp_path / "east").mkdir()
     shutil.copy(data / "unlabelled/jamcam-junction.mp4", folder)
     page.goto("/#/footage")
     page.get_by_label("Folder", exact=True).fill(str(folder))
-    with page.expect_response("**/api/indexing"):
-        press(page, "Start indexing")
-    assert found(site, q="a black car")
+    press(page, "Start indexing")
+    expect(page.get_by_text("playback")).to_be_visible()
+    assert halt.reached.wait(180)
+    page.goto("/#/search?q=a+dark+car")
+    expect(page.locator(".readings")).to_be_visible()
+    site.put(f"/api/case/sightings/{shown(page)[0]}?name=meanwhile", json={}).raise_for_status()
+    assert site.post("/api/forget", json={"camera": [NORTH]}).status_code == 409
+    page.goto("/#/cases?name=meanwhile")
+    page.get_by_label("Note", exact=True).press_sequentially("half ")
+    assert site.get("/api/jobs").json()["indexing"]["state"] == "running"
+    halt.over.set()
+    # Its end does not take the note from under the user's hand.
+    expect(page.locator("#busy .progress")).to_be_hidden()
+    shown(page)
+    with page.expect_response(lambda answer: "typed" in (answer.request.post_data or "")):
+        page.keyboard.type("typed")
+    page.reload()
+    expect(page.get_by_label("Note", exact=True)).to_have_value("half typed")
+    site.delete("/api/case?name=meanwhile").raise_for_status()
+    page.goto("/#/footage")
     expect(page.get_by_text(re.compile(r"vehicles in 1 file\."))).to_be_visible()
 
     folder.rename(tmp_path / "moved")
     page.goto("/#/search?q=a+car&camera=east")
     page.locator(".card a").first.click()
     press(page, "Point at its new place")
-    expect(page.locator(".folders")).to_be_visible()
     page.get_by_label("Path").fill(str(tmp_path))
     press(page, "Look here")
     wait_until(page, page.locator("video"), PLAYS)

@@ -1,6 +1,7 @@
 """List the server's folders, so that one can be chosen without typing its path."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +13,10 @@ _MOST_SHOWN = 2000
 
 def typed_path(text: str) -> Path:
     """As pasted from a file manager, which may put it in quotes."""
-    path = Path(os.path.expanduser(text.strip().strip('"')))  # noqa: PTH111 (Path's raises on an unknown user)
-    if "\0" in text or not path.is_absolute():
-        raise UsageError(f"Give the whole path of a folder, as in {Path.home() / 'recordings'}.")
-    return Path(os.path.normpath(path))
+    with suppress(UnicodeError, RuntimeError):  # no file can have such a name; `~user` is no user
+        if b"\0" not in os.fsencode(text) and (path := Path(text.strip().strip('"')).expanduser()).is_absolute():
+            return Path(os.path.normpath(path))
+    raise UsageError(f"Give the whole path of a folder, as in {Path.home() / 'recordings'}.")
 
 
 def listing(folder: Path) -> dict[str, Any]:

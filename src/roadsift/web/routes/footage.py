@@ -4,6 +4,7 @@ from fastapi import APIRouter
 
 from roadsift.footage.pictures import MAX_PIXELS
 from roadsift.search.filters import MOTIONS
+from roadsift.surveys.journeys import LEAST_CONFIDENCE
 from roadsift.tracks.labels import COLOURS, TYPES, UNKNOWN
 from roadsift.web.folders import listing, typed_path
 from roadsift.web.replies import Json
@@ -43,10 +44,13 @@ class Forgetting(Period):
 
 @router.get("/library")
 def library_facts(library: Opened) -> Json:
-    """What `roadsift info --json` prints, with the `colours`, `types` and `motions` to filter by, and the `limits`."""
+    """What `roadsift info --json` prints, with the `colours`, `types` and `motions` to filter by, the `limits`, and the
+    `confidence` that journeys need by default.
+    """
     held = library.info() if library.exists else {"path": str(library.path), "files": 0, "tracks": 0, "labels": []}
     limits = {"photo_bytes": MOST_BYTES, "photo_pixels": MAX_PIXELS, "tracks": MOST_TRACKS}
-    return Json(held | {"colours": [*COLOURS, UNKNOWN], "types": TYPES, "motions": list(MOTIONS), "limits": limits})
+    choices = {"colours": [*COLOURS, UNKNOWN], "types": TYPES, "motions": list(MOTIONS)}
+    return Json(held | choices | {"limits": limits, "confidence": LEAST_CONFIDENCE})
 
 
 @router.get("/folders")

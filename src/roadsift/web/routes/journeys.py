@@ -4,6 +4,7 @@ from fastapi import APIRouter, Query
 from fastapi.responses import FileResponse, Response
 from pydantic import Field
 
+from roadsift.errors import UsageError
 from roadsift.surveys.journeys import LEAST_CONFIDENCE
 from roadsift.web.replies import Json, document, download
 from roadsift.web.routes.shared import Fields, Narrowing, Opened, Scratch, Spreadsheet, described
@@ -17,8 +18,10 @@ class Matching(Narrowing):
 
 
 class Listing(Matching):
-    flow: int | None = Field(None, ge=0)
-    """List only the journeys of this one of the `flows`, counted from 0."""
+    origin: str | None = None
+    """With `destination` and `ordered`, it names one of the `flows`, whose journeys alone are listed."""
+    destination: str | None = None
+    ordered: bool = True
     order: Literal["time", "doubt"] = "time"
     """`doubt` puts the least sure first."""
     offset: int = Field(0, ge=0)
@@ -48,8 +51,15 @@ def journeys(library: Opened, asked: Annotated[Listing, Query()]) -> Json:
     Over all of them: `flows` from origin to destination, `legs` with travel times, and `clocks` that seem wrong.
     """
     found = library.journeys(asked.confidence, **asked.filters())
+    if (asked.origin is None) != (asked.destination is None):
+        raise UsageError("Give both an origin and a destination, or neither.")
     flows = found.flows
-    listed = found if asked.flow is None else flows[asked.flow].journeys if asked.flow < len(flows) else []
+    by_ends = {(flow.origin, flow.destination, flow.ordered): flow.journeys for flow in flows}
+    listed = (
+        by_ends.get((asked.origin, asked.destination, asked.ordered), [])
+        if asked.origin and asked.destination
+        else found
+    )
     ordered = sorted(listed, key=lambda one: one.confidence) if asked.order == "doubt" else listed
     shown = ordered[asked.offset : asked.offset + asked.limit]
     tracks = library.tracks_named([track for one in shown for track in one.tracks])

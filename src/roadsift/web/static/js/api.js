@@ -29,6 +29,16 @@ export async function download(path, query, body) {
   return Number(answer.headers.get("Left-Out"));
 }
 
+/** Wrap a question so that each caller gets the answer to the latest, however slow an earlier one is. */
+export function newest(question) {
+  let latest;
+  return async (...asked) => {
+    latest = question(...asked);
+    for (let awaited; awaited !== latest;) await Promise.allSettled([(awaited = latest)]);
+    return latest;
+  };
+}
+
 async function request(method, address, body) {
   const isJson = body !== undefined && !(body instanceof Blob);
   const content = isJson ? { body: JSON.stringify(body), headers: { "Content-Type": "application/json" } } : { body };

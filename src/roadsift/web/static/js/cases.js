@@ -23,7 +23,7 @@ import {
 
 const NOTE = { rows: 3, maxlength: 10_000 };
 let lastUsed = "";
-// A note is saved when its field is left, which may be by the very click that exports it.
+// Notes are saved as they are typed, one after another. What reads them waits for that.
 let saving = Promise.resolve();
 
 const sightingPath = (id) => `case/sightings/${encodeURIComponent(id)}`;
@@ -79,7 +79,12 @@ export function casesView(root) {
   const about = "Keep sightings together, with notes. A match is a lead to check.";
   fill(root, heading("Cases", about, button("New case", create, { glyph: "add" })), node);
   const show = whenChanged(refresh);
-  return (params) => show(params.get("name"), store.revision);
+  // Indexing may end in the middle of a note, and drawing again would take the field away.
+  let revision;
+  return (params) => {
+    if (!root.querySelector("textarea:focus")) revision = store.revision;
+    show(params.get("name"), revision);
+  };
 }
 
 function askName(title, value, save) {
@@ -90,29 +95,35 @@ function askName(title, value, save) {
 }
 
 function noteField(title, value, save) {
-  const onchange = ({ target }) => (saving = attempt(() => save(target.value).then(() => toast("Note saved."))));
-  return field(title, h("textarea", { value, onchange, ...NOTE }));
+  let saved = value;
+  async function keep(text) {
+    if (text === saved) return;
+    await save(text);
+    saved = text;
+  }
+  const oninput = ({ target }) => (saving = saving.then(() => attempt(() => keep(target.value))));
+  const onchange = (event) => oninput(event).then(() => saved === event.target.value && toast("Note saved."));
+  return field(title, h("textarea", { value, oninput, onchange, ...NOTE }));
 }
 
 function openCase({ name, note, sightings }) {
   const tracks = sightings.map(({ track }) => track).filter(Boolean);
-  const rename = () => askName("Rename the case", name, (new_name) => send("PATCH", "case", { new_name }, { name }));
+  const inTurn = (...request) => saving.then(() => send(...request, { name }));
+  const rename = () => askName("Rename the case", name, (new_name) => inTurn("PATCH", "case", { new_name }));
   const remove = () =>
     ask({
       title: `Delete ${name}?`,
       content: h("p", "Its notes are lost. Its vehicles stay in the library."),
       verb: "Delete",
       kind: "danger",
-      submit: () => send("DELETE", "case", undefined, { name }).then(changed),
+      submit: () => inTurn("DELETE", "case", undefined).then(changed),
     });
   const sighting = ({ id, note, track }) =>
     h(
       "li.sighting",
       track ? h("ul", card(track, tracks)) : h("p.faint", `The track ${id} is no longer in the library.`),
       noteField("Note", note, (note) => send("PUT", sightingPath(id), { note }, { name })),
-      iconButton("close", "Take out of the case", () =>
-        send("DELETE", sightingPath(id), undefined, { name }).then(changed),
-      ),
+      iconButton("close", "Take out of the case", () => inTurn("DELETE", sightingPath(id), undefined).then(changed)),
     );
   const actions = [
     h("a.button", { href: url("case/report", { name }), target: "_blank" }, icon("print"), "Report"),

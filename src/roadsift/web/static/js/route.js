@@ -4,7 +4,8 @@ const watchers = [];
 
 export function here() {
   const [, view, query] = location.hash.match(/^#\/(\w+)\??(.*)$/) ?? [];
-  return { view: view ?? "search", params: new URLSearchParams(query) };
+  const given = [...new URLSearchParams(query)].filter(([, value]) => value);
+  return { view: view ?? "search", params: new URLSearchParams(given) };
 }
 
 /** Lists repeat their name, and what is empty is left out. */
@@ -32,12 +33,19 @@ export function amended(values) {
 }
 
 export function go(address, { replace = false } = {}) {
-  history[replace || address === location.hash ? "replaceState" : "pushState"](null, "", address);
+  if (replace || address === location.hash) history.replaceState(history.state, "", address);
+  else history.pushState({ from: amended({}) }, "", address);
   watchers.forEach((watcher) => watcher());
 }
 
 export function amend(values, options) {
   go(amended(values), options);
+}
+
+/** Take a step back without leaving the same address twice in the history, where Back would seem to do nothing. */
+export function retreat(values) {
+  amend(values, { replace: true });
+  if (history.state?.from === location.hash) history.back();
 }
 
 export function onRoute(watcher) {

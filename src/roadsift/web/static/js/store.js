@@ -1,6 +1,6 @@
 // What every view needs to know of the library, kept fresh.
 
-import { get } from "./api.js";
+import { get, newest } from "./api.js";
 
 const [BUSY_MS, IDLE_MS, POLLS_A_RELOAD] = [700, 5000, 8];
 
@@ -8,6 +8,8 @@ const [BUSY_MS, IDLE_MS, POLLS_A_RELOAD] = [700, 5000, 8];
 export const store = { library: null, cameras: [], jobs: null, revision: 0 };
 
 const events = new EventTarget();
+const askLibrary = newest(() => Promise.all([get("library"), get("cameras")]));
+const askJobs = newest(() => get("jobs"));
 let timer;
 let polls = 0;
 
@@ -22,7 +24,7 @@ export function changed() {
 }
 
 export async function load() {
-  [store.library, store.cameras] = await Promise.all([get("library"), get("cameras")]);
+  [store.library, store.cameras] = await askLibrary();
 }
 
 export async function reload() {
@@ -43,7 +45,7 @@ export function isIndexing() {
 
 export async function poll() {
   try {
-    await takeJobs(await get("jobs"));
+    await takeJobs(await askJobs());
   } catch {
     // Whatever the user does next will say that the server is away.
   }

@@ -4,6 +4,7 @@ import { download } from "./api.js";
 import { fill, h, set } from "./dom.js";
 import { counted } from "./format.js";
 import { icon } from "./icons.js";
+import { amend } from "./route.js";
 
 const TOAST_MS = 7000;
 
@@ -54,14 +55,21 @@ export function check(name, attributes, ...before) {
   return h("label.check", h("input", { type: "checkbox", ...attributes }), before, h("span", name));
 }
 
-/** Each option is a value, or a value and its text. */
+/** Each option is a value, or a value and its text. A `value` that is none of them, as from a link, is added. */
 export function select(options, value, attributes = {}) {
   const pairs = options.map((option) => (Array.isArray(option) ? option : [option, option]));
+  if (!pairs.some(([one]) => one === value)) pairs.push([value, value]);
   return h(
     "select",
     { value, ...attributes },
     pairs.map(([one, text]) => h("option", { value: one }, text)),
   );
+}
+
+/** A select for one parameter of the address. `more` is changed with it. */
+export function chooser(name, title, options, value, more = {}) {
+  const onchange = ({ target }) => amend({ [name]: target.value, ...more });
+  return select(options, value, { "aria-label": title, "data-key": name, onchange });
 }
 
 export function timeInput(name, attributes = {}) {

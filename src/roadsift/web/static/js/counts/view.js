@@ -1,10 +1,9 @@
 import { get, send } from "../api.js";
 import { fill, h } from "../dom.js";
 import { filterBar } from "../filters.js";
-import { amend } from "../route.js";
 import { store } from "../store.js";
 import { card, grid } from "../tracks/cards.js";
-import { attempt, downloadButton, empty, heading, notice, panel, section, select, whenChanged } from "../widgets.js";
+import { attempt, chooser, downloadButton, empty, heading, notice, panel, section, whenChanged } from "../widgets.js";
 import { canvas } from "./canvas.js";
 import { undoer } from "./cell.js";
 import { settings } from "./settings.js";
@@ -13,6 +12,7 @@ import { countTable } from "./table.js";
 const INTERVALS = Object.entries({
   "1m": "1 minute",
   "5m": "5 minutes",
+  "10m": "10 minutes",
   "15m": "15 minutes",
   "30m": "30 minutes",
   "1h": "1 hour",
@@ -20,7 +20,7 @@ const INTERVALS = Object.entries({
 });
 
 export function countsView(root) {
-  const [choices, filters] = [h("div.row"), filterBar(["time"])];
+  const [choices, trouble, filters] = [h("div.row"), h("div.stack"), filterBar(["time"])];
   let asked;
   const counts = panel(
     async () => {
@@ -43,6 +43,7 @@ export function countsView(root) {
   fill(
     root,
     heading("Counts", "Draw lines on a camera's picture. They are saved as you go.", choices, filters.node),
+    trouble,
     drawing.node,
     counts.node,
   );
@@ -58,13 +59,16 @@ export function countsView(root) {
       after: params.get("after"),
       before: params.get("before"),
     };
-    const chooser = (name, title, options) =>
-      select(options, asked[name], {
-        "aria-label": title,
-        "data-key": name,
-        onchange: ({ target }) => amend({ [name]: target.value }),
-      });
-    fill(choices, chooser("camera", "Camera", names), chooser("interval", "Interval", INTERVALS));
+    fill(
+      choices,
+      chooser("camera", "Camera", names, camera),
+      chooser("interval", "Interval", INTERVALS, asked.interval),
+    );
+    const isOther = camera !== (params.get("camera") ?? camera);
+    fill(
+      trouble,
+      isOther && notice("warn", `No camera with video is called ${params.get("camera")}. This is ${camera}.`),
+    );
     filters.update(params);
     draw(camera);
     count(asked, store.revision);
@@ -83,6 +87,14 @@ function editor(camera, scene, layout, onSaved) {
   function edit(change) {
     saving = saving.then(async () => {
       await attempt(async () => {
+        // The whole layout is saved, which would undo what another window or a command has done to it.
+        const [earlier, saved] = [JSON.stringify(layout), await get("layout", { camera })];
+        if (JSON.stringify((layout = saved)) !== earlier) {
+          onSaved();
+          throw new Error(
+            "This camera's lines were changed elsewhere, and are now up to date. Make your change again.",
+          );
+        }
         const draft = structuredClone(layout);
         change(draft);
         layout = await send("PUT", "layout", draft, { camera });
@@ -90,6 +102,7 @@ function editor(camera, scene, layout, onSaved) {
       });
       show();
     });
+    return saving;
   }
   show();
   return h("section.section.editor", picture.node, side);

@@ -11,9 +11,13 @@ import { button, field, iconButton, notice, panel, problem, toast } from "../wid
 export function chooseFolder({ title, advice, verb, from, submit }) {
   const typed = h("input", { name: "path", required: true, autocomplete: "off", spellcheck: "false" });
   const { node, refresh } = panel(
-    (path) => get("folders", { path }),
-    (here) => {
-      typed.value = here.path;
+    (path) => {
+      // A network drive can be slow to answer. Meanwhile the field holds what was chosen, or what is typed over it.
+      typed.value = path ?? "";
+      return get("folders", { path });
+    },
+    (here, path = "") => {
+      if (typed.value === path) typed.value = here.path;
       const entry = ({ name, path }, place) =>
         button(h("span", name), () => refresh(path), { glyph: "footage", kind: "quiet", "data-key": place });
       const up = iconButton("up", "Up one folder", () => refresh(here.parent), {

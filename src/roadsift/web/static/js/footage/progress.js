@@ -78,12 +78,11 @@ function outcome({ state, error, result }) {
     result.failures.map(({ message }) => h("li", message)),
   );
   return [
-    notice("good", found, h("a.button", { href: link("search") }, "Search them")),
+    result.tracks
+      ? notice("good", found, h("a.button", { href: link("search") }, "Search them"))
+      : result.indexed + result.skipped > 0 && notice(result.indexed ? "warn" : "good", found),
     result.failures.length > 0 && [
-      notice(
-        "bad",
-        `${counted(result.failures.length, "file")} could not be read in full. Copy them from the recorder again.`,
-      ),
+      notice("bad", `${counted(result.failures.length, "file")} could not be read in full:`),
       failures,
     ],
   ];

@@ -8,6 +8,15 @@ import { amended } from "../route.js";
 import { store } from "../store.js";
 import { button, downloadButton, notice, section, table } from "../widgets.js";
 
+export const NO_FLOW = { origin: null, destination: null, ordered: null };
+
+// Unless each is set apart, two names in a script that runs leftwards change places around the arrow.
+const named = (camera) => h("bdi", { title: camera }, camera);
+
+export function route({ origin, destination, ordered = true }) {
+  return [named(origin), ordered ? " → " : " ↔ ", named(destination)];
+}
+
 export function exporter(text, query, format, table) {
   return downloadButton(text, () => ["journeys/export", { ...query, format, table }]);
 }
@@ -29,19 +38,17 @@ export function originsAndDestinations(flows, chosen, query) {
   const cameras = [...new Set(flows.flatMap((flow) => [flow.origin, flow.destination]))].sort();
   const most = Math.max(...flows.map((flow) => flow.count));
   function cell(origin, destination, ordered) {
-    const flow = flows.findIndex(
-      (one) => one.origin === origin && one.destination === destination && one.ordered === ordered,
-    );
-    if (flow < 0) return h("span.faint", origin === destination ? "–" : "0");
-    const { count } = flows[flow];
-    const href = amended({ flow: flow === chosen ? null : flow, page: null });
-    return h("a.heat", { href, "aria-current": flow === chosen, style: { "--heat": count / most } }, number(count));
+    const isThis = (one) => one?.origin === origin && one.destination === destination && one.ordered === ordered;
+    const count = flows.find(isThis)?.count;
+    if (!count) return h("span.faint", origin === destination ? "–" : "0");
+    const href = amended({ ...(isThis(chosen) ? NO_FLOW : { origin, destination, ordered }), page: null });
+    return h("a.heat", { href, "aria-current": isThis(chosen), style: { "--heat": count / most } }, number(count));
   }
   const matrix = (corner, ordered) =>
     flows.some((flow) => flow.ordered === ordered) &&
     table(
-      [corner, ...cameras],
-      cameras.map((origin) => [origin, ...cameras.map((destination) => cell(origin, destination, ordered))]),
+      [corner, ...cameras.map(named)],
+      cameras.map((origin) => [named(origin), ...cameras.map((destination) => cell(origin, destination, ordered))]),
     );
   const hint = h("small", "Choose a number to list its journeys.");
   return section(
@@ -65,7 +72,7 @@ export function travelTimes(legs, query) {
     );
   }
   const row = (leg) => [
-    `${leg.origin} → ${leg.destination}`,
+    route(leg),
     number(leg.count),
     duration(leg.median_seconds),
     `${duration(leg.p15_seconds)} – ${duration(leg.p85_seconds)}`,

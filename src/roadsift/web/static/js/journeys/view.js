@@ -5,11 +5,11 @@ import { counted, duration, number, percent } from "../format.js";
 import { amend, amended, link, pick } from "../route.js";
 import { changed, store } from "../store.js";
 import { card, thumbnail } from "../tracks/cards.js";
-import { button, empty, heading, panel, section, select, whenChanged } from "../widgets.js";
-import { clockHints, exporter, originsAndDestinations, travelTimes } from "./tables.js";
+import { button, chooser, empty, heading, panel, section, whenChanged } from "../widgets.js";
+import { clockHints, exporter, NO_FLOW, originsAndDestinations, route, travelTimes } from "./tables.js";
 
 const PAGE = 24;
-const CONFIDENCES = ["0.3", "0.6", "0.8", "0.9"].map((least) => [least, `At least ${percent(Number(least))} sure`]);
+const CONFIDENCES = [0.3, 0.5, 0.8, 0.9];
 const ORDERS = [
   ["time", "Earliest first"],
   ["doubt", "Least sure first"],
@@ -17,12 +17,7 @@ const ORDERS = [
 
 export function journeysView(root) {
   const filters = filterBar(["camera", "time", "colour", "type"]);
-  const chooser = (name, title, options) =>
-    select(options, null, {
-      "aria-label": title,
-      onchange: ({ target }) => amend({ [name]: target.value, page: null }),
-    });
-  const [confidence, order] = [chooser("confidence", "Confidence", CONFIDENCES), chooser("order", "Order", ORDERS)];
+  const choices = h("div.row");
   const { node, refresh } = panel(
     (query, listing) => Promise.all([get("journeys", { ...query, ...listing }), get("links")]),
     ([found, verdicts], query, listing) => [
@@ -31,20 +26,29 @@ export function journeysView(root) {
     ],
   );
   const about = "The same vehicle, seen by more than one camera. A match is a lead to check.";
-  fill(root, heading("Journeys", about, confidence, order), filters.node, node);
+  fill(root, heading("Journeys", about, choices), filters.node, node);
   const show = whenChanged(refresh);
-  // The number of a flow or of a page means nothing once other journeys are asked for.
+  // The number of a page means nothing once other journeys are asked for.
   let asked;
   return (params) => {
     filters.update(params);
-    [confidence.value, order.value] = [params.get("confidence") ?? "0.6", params.get("order") ?? "time"];
+    const [least, order] = [
+      Number(params.get("confidence") ?? store.library.confidence),
+      params.get("order") ?? "time",
+    ];
+    const levels = [...new Set([...CONFIDENCES, store.library.confidence, least])].sort();
+    const wording = (level) => [level, `At least ${percent(level)} sure`];
+    fill(
+      choices,
+      chooser("confidence", "Confidence", levels.map(wording), least, { page: null }),
+      chooser("order", "Order", ORDERS, order, { page: null }),
+    );
     const query = pick(params, [...FILTERS, "confidence"]);
     const isAnother = asked && asked !== JSON.stringify(query);
     asked = JSON.stringify(query);
-    if (isAnother && (params.has("flow") || params.has("page")))
-      return amend({ flow: null, page: null }, { replace: true });
-    const flow = params.has("flow") ? Number(params.get("flow")) : null;
-    show(query, { flow, order: order.value, offset: PAGE * Number(params.get("page")), limit: PAGE }, store.revision);
+    if (isAnother && params.has("page")) return amend({ page: null }, { replace: true });
+    const flow = Object.fromEntries(Object.keys(NO_FLOW).map((name) => [name, params.get(name)]));
+    show(query, { ...flow, order, offset: PAGE * (Number(params.get("page")) || 0), limit: PAGE }, store.revision);
   };
 }
 
@@ -62,10 +66,10 @@ function nothing() {
   return empty("journeys", "No vehicle was matched between cameras", advice);
 }
 
-function overview({ journeys, tracks, total, flows, legs, clocks }, query, { flow, offset }) {
-  const route = flows[flow] && `${flows[flow].origin} ${flows[flow].ordered ? "→" : "↔"} ${flows[flow].destination}`;
+function overview({ journeys, tracks, total, flows, legs, clocks }, query, { origin, destination, ordered, offset }) {
+  const flow = origin && destination && { origin, destination, ordered: ordered !== "false" };
   const actions = [
-    flow !== null && h("a.button.quiet", { href: amended({ flow: null, page: null }) }, "Show all"),
+    flow && h("a.button.quiet", { href: amended({ ...NO_FLOW, page: null }) }, "Show all"),
     exporter("CSV", query, "csv"),
     exporter("XLSX", query, "xlsx"),
   ];
@@ -87,7 +91,12 @@ function overview({ journeys, tracks, total, flows, legs, clocks }, query, { flo
   return [
     clockHints(clocks),
     h("div.pair.roomier", originsAndDestinations(flows, flow, query), travelTimes(legs, query)),
-    section([counted(total, "journey"), route && `: ${route}`], actions, list, (total > PAGE || offset > 0) && pager),
+    section(
+      [counted(total, "journey"), flow && [": ", route(flow)]],
+      actions,
+      list,
+      (total > PAGE || offset > 0) && pager,
+    ),
   ];
 }
 

@@ -1,5 +1,6 @@
 // Right and wrong marks. They live in the address, so that a link keeps them.
 
+import { get } from "../api.js";
 import { FILTERS } from "../filters.js";
 import { amend, go, here, link, pick } from "../route.js";
 
@@ -20,6 +21,18 @@ export function toggleMark(kind, id, more = {}) {
   const marks = { right: others("right"), wrong: others("wrong") };
   if (!hasMark(kind, id)) marks[kind].push(id);
   amend({ ...marks, ...more });
+}
+
+/** A search is refused if it has a mark on a track that was struck out or forgotten since. */
+export async function dropDeadMarks() {
+  const isDead = async (id) => (await get("tracks", { tracks: id })).every((track) => track.struck);
+  const marked = Object.values(pick(here().params, ["right", "wrong"])).flat();
+  const dead = await Promise.all(marked.map(async (id) => (await isDead(id)) && id));
+  const alive = (kind) =>
+    here()
+      .params.getAll(kind)
+      .filter((id) => !dead.includes(id));
+  if (dead.some(Boolean)) amend({ right: alive("right"), wrong: alive("wrong") }, { replace: true });
 }
 
 /** It looks on every camera, since the point is to find the vehicle elsewhere. Only the time is kept. */

@@ -11,6 +11,8 @@ import { attempt, toast } from "../widgets.js";
 
 export const photoPath = (id, rest = "") => `photos/${encodeURIComponent(id)}${rest}`;
 
+let latest = null;
+
 export function acceptPhotos() {
   const hasFiles = (event) => event.dataTransfer.types.includes("Files");
   const highlight = (isOn) => document.body.classList.toggle("dropping", isOn);
@@ -35,9 +37,15 @@ export function searchByPhoto(file) {
     if (file.type.startsWith("video/")) throw new Error("That is a video. To search it, add its folder under Footage.");
     if (file.size > most) throw new Error(`A photo can have ${most / 1e6} MB at most. Crop it or save it smaller.`);
     toast("Looking for vehicles in the photo…");
+    const asked = () => JSON.stringify([here().view, pick(here().params, ["q", "like", "track"])]);
+    const earlier = asked();
+    latest = file;
     const { id } = await send("POST", "photos", file);
     const found = await get(photoPath(id));
+    // The user may have given another photo meanwhile, or gone on to something else.
+    if (latest !== file) return;
     document.querySelector(".toast")?.remove();
+    if (asked() !== earlier) return;
     const { view, params } = here();
     const kept = view === "search" ? pick(params, FILTERS) : {};
     go(link("search", { ...kept, photo: id, box: found.vehicles[0]?.map(Math.round) }));

@@ -19,8 +19,9 @@ export function results(hits, params, limit) {
   if (!hits.length) return [wrongOnes(params), nothing(params)];
   const strong = hits.filter((hit) => !hit.weak).length;
   const isCut = hits.length >= limit;
+  const weak = hits.length - strong;
   const tally = isAsked
-    ? `${counted(strong, "good hit")}${strong < hits.length ? `, ${hits.length - strong} weak` : ""}`
+    ? `${isCut && !weak ? "At least " : ""}${counted(strong, "good hit")}${weak ? `, ${weak} weak` : ""}`
     : `${isCut ? "The first " : ""}${counted(hits.length, "vehicle")}, by time`;
   const most = store.library.limits.tracks;
   const more = () => amend({ limit: Math.min(2 * limit, most) }, { replace: true });

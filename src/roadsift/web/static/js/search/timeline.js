@@ -5,13 +5,15 @@ import { fill, h, set } from "../dom.js";
 import { inZone, label, moment, when } from "../format.js";
 import { amend, amended } from "../route.js";
 import { onDrawing } from "../stage.js";
-import { panel } from "../widgets.js";
+import { button, panel } from "../widgets.js";
 
 const [BINS, WIDTH, HEIGHT] = [160, 4000, 100];
 const [LEAST_WIDTH, ZOOM] = [12, 12];
 
 export function timeline() {
-  let [hits, strips] = [[], []];
+  let [hits, strips, isUnfolded] = [[], [], false];
+  const rows = h("div.strips");
+  const more = button("", () => ((isUnfolded = !isUnfolded), mark(hits)), { kind: "quiet", "data-key": "more" });
   const { node, refresh } = panel(
     (filters) => get("activity", { ...filters, bins: BINS }),
     (cameras) => {
@@ -30,21 +32,23 @@ export function timeline() {
         "Good hit",
       );
       const axis = h("div.axis", h("span", moment(start)), legend, h("span", moment(end)));
-      return h(
-        "section.timeline",
-        { "aria-label": "Timeline" },
-        h(
-          "div.strips",
-          strips.map((one) => one.row),
-        ),
-        axis,
-      );
+      return h("section.timeline", { "aria-label": "Timeline" }, rows, axis, more);
     },
     () => null, // the hits fail for the same reason, and say it
   );
   function mark(latest) {
     hits = latest;
     strips.forEach((one) => one.mark(hits));
+    // Where not all have room, the cameras with the best hits are shown.
+    const room = innerWidth > 720 ? 5 : 3;
+    const rank = ({ camera }) => hits.findIndex((hit) => hit.camera === camera) + 1 || hits.length + 1;
+    const best = strips.toSorted((one, other) => rank(one) - rank(other)).slice(0, room);
+    more.hidden = strips.length <= room + 1;
+    more.textContent = isUnfolded ? "Show fewer cameras" : `Show all ${strips.length} cameras`;
+    fill(
+      rows,
+      strips.filter((one) => isUnfolded || more.hidden || best.includes(one)).map((one) => one.row),
+    );
   }
   return { node, refresh, mark };
 }
@@ -86,8 +90,13 @@ function strip({ camera, zone, start, end, covered, counts }) {
     return h(hit.weak ? "i.weak" : "i", { style, title: `${label(hit)}, ${when(hit)}`, onclick });
   }
   const only = (event) => (event.preventDefault(), amend({ camera, region: null }));
-  const name = h("a.name", { href: amended({ camera }), title: `Only ${camera}`, onclick: only }, camera);
+  const name = h(
+    "a.name",
+    { href: amended({ camera }), title: `Only ${camera}`, "data-key": camera, onclick: only },
+    camera,
+  );
   return {
+    camera,
     row: [name, node],
     mark: (hits) =>
       fill(

@@ -8,7 +8,7 @@ import { changed, store } from "../store.js";
 import { showAmong, thumbnail } from "../tracks/cards.js";
 import { showTrack } from "../tracks/detail.js";
 import { button, iconButton, notice, panel, whenChanged } from "../widgets.js";
-import { isQuery } from "./marks.js";
+import { dropDeadMarks, isQuery } from "./marks.js";
 import { photoPath, pickVehicle, searchByPhoto } from "./photo.js";
 import { PAGE, results } from "./results.js";
 import { timeline } from "./timeline.js";
@@ -16,19 +16,27 @@ import { timeline } from "./timeline.js";
 const ASKED = ["q", "photo", "box", "like", "right", "wrong", ...FILTERS];
 const AFRESH = { right: null, wrong: null, limit: null };
 
-export function searchView(root) {
+export function searchView(root, signal) {
   const [bar, filters, strips] = [searchBar(), filterBar(), timeline()];
   const hits = panel(
-    (query) => get("search", query),
+    (query) =>
+      get("search", query).catch(async (error) => {
+        await dropDeadMarks();
+        throw error;
+      }),
     (found, { limit }) => {
+      if (signal.aborted) return null;
       // A track that a link or the timeline opens gets its reasons too.
       showAmong(found);
       showTrack(here().params.get("track"));
       strips.mark(isQuery(here().params) ? found : []);
       return results(found, here().params, limit);
     },
-    (error, retry) =>
-      notice("bad", error.message, button("Try again", retry), h("a.button", { href: link("search") }, "Start afresh")),
+    (error, retry) => {
+      strips.mark([]);
+      const afresh = h("a.button", { href: link("search") }, "Start afresh");
+      return notice("bad", error.message, button("Try again", retry), afresh);
+    },
   );
   fill(root, h("h1.unseen", "Search"), bar.node, filters.node, strips.node, hits.node);
   const [search, chart] = [whenChanged(hits.refresh), whenChanged(strips.refresh)];

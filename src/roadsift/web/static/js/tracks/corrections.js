@@ -16,7 +16,14 @@ async function correct(ids, method, what, body) {
 export function retyper(chosen) {
   const types = [["", "Change type…"], ...store.library.types.map((type) => [type, capital(type)])];
   const onchange = ({ target: { value: type } }) => type && attempt(() => correct(chosen(), "PUT", "/type", { type }));
-  return select(types, "", { "aria-label": "Change type", "data-key": "retype", onchange });
+  // In a closed list, the first arrow or letter would already be the choice.
+  function onkeydown(event) {
+    if (!event.target.showPicker || event.ctrlKey || event.metaKey || !/^(Arrow|Page|Home|End|\w$)/.test(event.key))
+      return;
+    event.preventDefault();
+    event.target.showPicker();
+  }
+  return select(types, "", { "aria-label": "Change type", "data-key": "retype", onchange, onkeydown });
 }
 
 export function striker(chosen) {

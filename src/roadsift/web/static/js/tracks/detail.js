@@ -6,7 +6,7 @@ import { modal } from "../dialogs.js";
 import { h, isTaken } from "../dom.js";
 import { forget } from "../footage/forget.js";
 import { capital, duration, label, percent, when } from "../format.js";
-import { amend, amended, here } from "../route.js";
+import { amend, amended, here, retreat } from "../route.js";
 import { hasMark, isQuery, searchLike, toggleMark } from "../search/marks.js";
 import { changed, store } from "../store.js";
 import { button, downloadButton, facts, iconButton, notice, panel, toast, whenChanged } from "../widgets.js";
@@ -52,7 +52,7 @@ function opened() {
     if (step) move(step);
   });
   dialog.addEventListener("close", () => {
-    if (open.dialog === dialog && here().params.has("track")) amend({ track: null }, { replace: true });
+    if (open.dialog === dialog && here().params.has("track")) retreat({ track: null });
     [...document.querySelectorAll(`[data-key="${CSS.escape(current)}"]`)].at(-1)?.focus();
   });
   const show = whenChanged((id) => {

@@ -122,8 +122,16 @@ def test_a_route_reads_from_its_origin_in_any_script(page, api):
     page.route("**/api/journeys?*", lambda route: route.fulfill(json=answer))
     page.goto("/#/journeys")
     row = page.get_by_role("rowheader", name="→")
-    origin, destination = (row.get_by_title(leg[end]).bounding_box() for end in ("origin", "destination"))
+    origin, destination = (row.get_by_text(leg[end]).bounding_box() for end in ("origin", "destination"))
     assert origin["x"] < destination["x"]
+
+
+def test_cases_can_be_reached_after_all_footage_is_forgotten(serve, visit, london_copy):
+    london_copy.cases.create("Left over", "A note that names someone")
+    london_copy.forget(after="2000-01-01")
+    with serve(london_copy.path) as client, visit(client) as page:
+        page.goto("/#/cases")
+        expect(page.get_by_label("About the case")).to_have_value("A note that names someone")
 
 
 def test_a_folder_with_nothing_readable_is_no_success(page, tmp_path):

@@ -44,13 +44,13 @@ class Forgetting(Period):
 
 @router.get("/library")
 def library_facts(library: Opened) -> Json:
-    """What `roadsift info --json` prints, with the `colours`, `types` and `motions` to filter by, the `limits`, and the
-    `confidence` that journeys need by default.
+    """What `roadsift info --json` prints, with the `colours`, `types` and `motions` to filter by, the `limits`, the
+    `confidence` that journeys need by default, and whether the library `exists` yet.
     """
     held = library.info() if library.exists else {"path": str(library.path), "files": 0, "tracks": 0, "labels": []}
     limits = {"photo_bytes": MOST_BYTES, "photo_pixels": MAX_PIXELS, "tracks": MOST_TRACKS}
     choices = {"colours": [*COLOURS, UNKNOWN], "types": TYPES, "motions": list(MOTIONS)}
-    return Json(held | choices | {"limits": limits, "confidence": LEAST_CONFIDENCE})
+    return Json(held | choices | {"limits": limits, "confidence": LEAST_CONFIDENCE, "exists": library.exists})
 
 
 @router.get("/folders")

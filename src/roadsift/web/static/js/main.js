@@ -36,7 +36,7 @@ let shown = null;
 function render() {
   const { view, params } = here();
   if (!VIEWS.has(view)) return go(link("search"), { replace: true });
-  const needs = { footage: false, api: false, cameras: !store.cameras.length, cases: !store.library.files }[view];
+  const needs = { footage: false, api: false, cameras: !store.cameras.length, cases: !store.library.exists }[view];
   const make = (needs ?? !store.library.tracks) ? welcome : VIEWS.get(view);
   if (shown?.make !== make) {
     shown?.leaving.abort();

@@ -11,7 +11,7 @@ import { button, downloadButton, notice, section, table } from "../widgets.js";
 export const NO_FLOW = { origin: null, destination: null, ordered: null };
 
 // Unless each is set apart, two names in a script that runs leftwards change places around the arrow.
-const named = (camera) => h("bdi", { title: camera }, camera);
+const named = (camera) => h("bdi", camera);
 
 export function route({ origin, destination, ordered = true }) {
   return [named(origin), ordered ? " → " : " ↔ ", named(destination)];
@@ -35,7 +35,6 @@ export function clockHints(clocks) {
 }
 
 export function originsAndDestinations(flows, chosen, query) {
-  const cameras = [...new Set(flows.flatMap((flow) => [flow.origin, flow.destination]))].sort();
   const most = Math.max(...flows.map((flow) => flow.count));
   function cell(origin, destination, ordered) {
     const isThis = (one) => one?.origin === origin && one.destination === destination && one.ordered === ordered;
@@ -44,12 +43,15 @@ export function originsAndDestinations(flows, chosen, query) {
     const href = amended({ ...(isThis(chosen) ? NO_FLOW : { origin, destination, ordered }), page: null });
     return h("a.heat", { href, "aria-current": isThis(chosen), style: { "--heat": count / most } }, number(count));
   }
-  const matrix = (corner, ordered) =>
-    flows.some((flow) => flow.ordered === ordered) &&
-    table(
+  function matrix(corner, ordered) {
+    const ends = flows.flatMap((flow) => (flow.ordered === ordered ? [flow.origin, flow.destination] : []));
+    if (!ends.length) return null;
+    const cameras = [...new Set(ends)].sort();
+    return table(
       [corner, ...cameras.map(named)],
       cameras.map((origin) => [named(origin), ...cameras.map((destination) => cell(origin, destination, ordered))]),
     );
+  }
   const hint = h("small", "Choose a number to list its journeys.");
   return section(
     "Origins and destinations",

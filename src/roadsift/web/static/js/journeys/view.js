@@ -70,8 +70,8 @@ function overview({ journeys, tracks, total, flows, legs, clocks }, query, { ori
   const flow = origin && destination && { origin, destination, ordered: ordered !== "false" };
   const actions = [
     flow && h("a.button.quiet", { href: amended({ ...NO_FLOW, page: null }) }, "Show all"),
-    exporter("CSV", query, "csv"),
-    exporter("XLSX", query, "xlsx"),
+    exporter(flow ? "All as CSV" : "CSV", query, "csv"),
+    exporter(flow ? "All as XLSX" : "XLSX", query, "xlsx"),
   ];
   const turn = (text, step) => button(text, () => amend({ page: offset / PAGE + step || null }), { "data-key": text });
   const place = h(

@@ -71,6 +71,8 @@ def test_the_command_speaks_of_an_empty_library_and_takes_json_before_its_subcom
 
 def test_later_footage_follows_a_cameras_name_zone_and_correction(library, add):
     add("gate/20240501_130000.jpg", timezone="Europe/Berlin")
+    with pytest.raises(UsageError, match="200 characters"):
+        library.rename_camera("gate", "long" * 51)
     library.rename_camera("GATE", "O'Hare gate")
     library.set_clock("O'Hare gate", shift=-90)
     track = add("gate/20240501_140000.jpg")

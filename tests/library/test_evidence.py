@@ -96,6 +96,9 @@ def test_frames_and_activity(london):
     assert london.footage.frame_at(track.camera, track.start).jpeg == london.footage.frame(track, track.offset).jpeg
     with pytest.raises(UsageError, match="no footage"):
         london.footage.frame_at(track.camera, "1999-01-01")
+    for seconds in (-1, 1e6):
+        with pytest.raises(UsageError, match="The track is from"):
+            london.footage.frame(track, seconds)
     assert london.footage.background(track.camera).summary() == {"width": 352, "height": 288, "box": None}
     (busy,) = london.footage.activity(4, camera=track.camera, type="car")
     starts = [one.start.timestamp() for one in london.tracks(camera=track.camera, type="car")]

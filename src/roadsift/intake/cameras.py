@@ -19,6 +19,7 @@ from roadsift.store.records import Camera, Source
 from roadsift.store.tables import Store
 from roadsift.store.timeline import Timeline
 
+_LONGEST_NAME = 200
 _LARGEST_SHIFT = timedelta(days=100 * 365).total_seconds()
 
 
@@ -97,8 +98,8 @@ def _covered(sources: list[Source], cameras: dict[str, Camera]) -> list[tuple[da
 
 def rename(store: Store, names: list[str], new_name: str) -> None:
     new_name = new_name.strip()
-    if not new_name or not new_name.isprintable():
-        raise UsageError("A camera's name must be one line of text.")
+    if not new_name or not new_name.isprintable() or len(new_name) > _LONGEST_NAME:
+        raise UsageError(f"A camera's name must be one line of text, of up to {_LONGEST_NAME} characters.")
     store.put_cameras([replace(one, name=new_name) for one in store.cameras().values() if one.name in names])
 
 

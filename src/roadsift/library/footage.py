@@ -43,7 +43,8 @@ class Footage(Part):
         piece, source = exhibit.main
         if at is None:
             return picture_at(source, exhibit.best.offset, exhibit.best.box)
-        if not (first := piece.path.times[0]) - 0.001 <= at <= (last := piece.path.times[-1]) + 0.001:
+        first, last = piece.path.times[[0, -1]]
+        if not first - 0.001 <= at <= last + 0.001:
             raise UsageError(f"The track is from {first:.1f} to {last:.1f} s into its file, not {at}.")
         return picture_at(source, at, tuple(piece.path.at_times(np.array([at]))[0].tolist()))
 

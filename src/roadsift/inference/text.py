@@ -30,34 +30,34 @@ class TextEncoder:
         # Marking hits or changing a filter asks for the same phrases again.
         self._started = lru_cache(_REMEMBERED)(self._start)
 
-    def embed(self, phrases: Sequence[str]) -> np.ndarray:
+    def embed(self, phrases: Sequence[str], templates: Sequence[str] = TEMPLATES) -> np.ndarray:
         """A unit vector for each phrase, such as "a red bus", as the caption of a picture."""
-        results = [result for phrase in phrases for result in self._started(phrase)]
+        results = [self._started(phrase, template) for phrase in phrases for template in templates]
         vectors = unit(np.array([result.result()[0] for result in results]))
-        return unit(vectors.reshape(len(phrases), len(TEMPLATES), -1).mean(1))
+        return unit(vectors.reshape(len(phrases), len(templates), -1).mean(1))
 
     def check(self, phrase: str) -> None:
         """Refuse what is longer than the model can read."""
         for template in TEMPLATES:
             self._tokens(phrase, template)
 
-    def embed_fixed(self, phrases: Sequence[str]) -> np.ndarray:
+    def embed_fixed(self, phrases: Sequence[str], templates: Sequence[str] = TEMPLATES) -> np.ndarray:
         """The same for a list that never changes, computed once and kept beside the model."""
-        key = hashlib.sha256(repr((TEMPLATES, list(phrases))).encode()).hexdigest()[:12]
+        key = hashlib.sha256(repr((tuple(templates), list(phrases))).encode()).hexdigest()[:12]
         path = self._folder / f"phrases-{key}.npy"
         if not path.exists():
             parts = []
             with self._progress.task("Learning the vocabulary (once)", len(phrases), "steps") as advance:
                 for first in range(0, len(phrases), 8):
-                    parts.append(self.embed(phrases[first : first + 8]))
+                    parts.append(self.embed(phrases[first : first + 8], templates))
                     advance(len(parts[-1]))
             with replacing(path) as unfinished:
                 np.save(unfinished, np.vstack(parts))
         return np.load(path)
 
-    def _start(self, phrase: str) -> list[Future[Outputs]]:
-        captions = [self._tokens(phrase, template) for template in TEMPLATES]
-        return [self._runner.submit(caption) for caption in captions]
+    def _start(self, phrase: str, template: str) -> Future[Outputs]:
+        caption = self._tokens(phrase, template)
+        return self._runner.submit(caption)
 
     @loaded_once
     def _runner(self) -> CpuRunner:

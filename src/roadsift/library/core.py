@@ -164,7 +164,8 @@ class Library(Catalogue):
         engine.text.embed_fixed(RIVALS)
         engine.text.embed(["a vehicle"])
         if self.exists:
-            for hit in self.search("a shiny car that turns left behind a van", limit=1):
+            for hit in self.search(["a shiny car that turns left", "a car behind a dusty van"], limit=1):
+                self.search("a shiny car", limit=1)
                 self.search(like=hit, limit=1)
         engine.load()
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from roadsift.inference.engine import Engine
+from roadsift.inference.tokens import TEMPLATES
 from roadsift.language.looks import Look
 from roadsift.search.ranking import Part, log_logistic
 from roadsift.store.timeline import Timeline
@@ -17,6 +18,7 @@ RIVALS = [
     *("a bicycle", "a motorbike", "a car", "a van", "a pickup truck", "a bus", "a truck", "a semi-trailer truck"),
     *("a vehicle", "something blurry", "an object", "a road"),
 ]
+_ONE_TEMPLATE = TEMPLATES[-1:]
 SURE = 0.88
 """Of hundreds of tracks without a colour or type, the likeliest seldom gets a higher probability for it."""
 _LEAD = 3.0
@@ -46,10 +48,11 @@ def leads(looks: Iterable[Look], timeline: Timeline, engine: Engine) -> dict[str
     phrases = list(dict.fromkeys(one for look in looks for one in [look.phrase] * look.says_more + [*look.without]))
     if not phrases:
         return {}
-    text = engine.text
-    queries, vectors = text.scale * text.embed(phrases), timeline.vectors("look")
-    rivals = text.scale * text.embed_fixed(RIVALS)
-    bar = timeline.derived("rivals", 0, lambda slots: (vectors[slots] @ rivals.T).max(1))
+    # The text model takes most of a search's time, so several phrases get one caption each.
+    text, templates = engine.text, TEMPLATES if len(phrases) == 1 else _ONE_TEMPLATE
+    queries, vectors = text.scale * text.embed(phrases, templates), timeline.vectors("look")
+    rivals = text.scale * text.embed_fixed(RIVALS, templates)
+    bar = timeline.derived(f"rivals in {templates}", 0, lambda slots: (vectors[slots] @ rivals.T).max(1))
     return dict(zip(phrases, vectors.times(queries)[:, : timeline.size] - bar, strict=True))
 
 

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -19,14 +18,14 @@ from roadsift.training.pretraining.train import train
 from roadsift.training.studies.table import Row, fill_table, loss_rows
 from roadsift.training.studies.tasks import Tasks
 
-_SEEDS = {"no pre-training": 3, "plain MAE": 3, "structural prior": 1, "semantic prior": 1, "both priors": 3}
+_ROWS, _SEEDS = ["no pre-training", "plain MAE", "structural prior", "semantic prior", "both priors"], 3
 _WARM = 2
 
 
 def priors(data: Path, scratch: Path, kept: Path) -> Iterator[Figure]:
-    """It takes over an hour of one core, so its runs are kept and resume."""
-    every = {row.name: row for row in loss_rows(recipes.cpu())}
-    rows = [replace(every[name], seeds=seeds) for name, seeds in _SEEDS.items()]
+    """It takes about an hour and a half of one core, so its runs are kept and resume."""
+    every = {row.name: row for row in loss_rows(recipes.cpu(), _SEEDS)}
+    rows = [every[name] for name in _ROWS]
     rows.append(Row("plain MAE, new crops", every["plain MAE"].encoder.but(crops=0)))
     tasks = Tasks({"probe": data / "vehicle-types", "match": data / "two-cameras"})
     for row in fill_table(rows, tasks, kept / "priors", list(tasks.data.values()), device="cpu"):

@@ -53,7 +53,7 @@ def fetch(model: ModelRef, progress: Progress) -> Path:
     where: dict[str, Any] = {"repo_id": model.name, "revision": model.revision, "allow_patterns": _FILES}
     with suppress(OSError):
         folder = Path(snapshot_download(**where, local_files_only=True))
-        if any(folder.glob("*.safetensors")) or (folder / _OLDER_WEIGHTS).exists():
+        if _is_whole(folder):
             return folder
     with _explained(model.name):
         files = snapshot_download(**where, dry_run=True, tqdm_class=_Silent)
@@ -75,6 +75,13 @@ def fetch(model: ModelRef, progress: Progress) -> Path:
                         advance(more)
 
             return Path(snapshot_download(**where, tqdm_class=Reporting))
+
+
+def _is_whole(folder: Path) -> bool:
+    """Another program that shares the cache may have taken a transformers model without its preprocessing."""
+    has_weights = any(folder.glob("*.safetensors")) or (folder / _OLDER_WEIGHTS).exists()
+    is_transformers = b'"model_type"' in (folder / "config.json").read_bytes()
+    return has_weights and (not is_transformers or (folder / "preprocessor_config.json").exists())
 
 
 class _Silent(tqdm):

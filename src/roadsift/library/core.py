@@ -32,7 +32,7 @@ from roadsift.library.tracks import Catalogue
 from roadsift.models.choice import DEFAULT_MODELS, choose_models
 from roadsift.progress import Progress
 from roadsift.search.filters import Filters, Moment, Names, known_labels
-from roadsift.search.looks import RIVALS
+from roadsift.search.looks import prepare_rivals
 from roadsift.search.photos import Photo, candidates, pixels_of
 from roadsift.search.queries import Query, Searcher
 from roadsift.search.ranking import Hit
@@ -123,7 +123,7 @@ class Library(Catalogue):
         self._identity_space()
         report.seconds = time.perf_counter() - began - loading
         if report.tracks:
-            engine.text.embed_fixed(RIVALS)  # once on each machine, so that the first search is quick too
+            prepare_rivals(engine)  # so that the first search is quick too
         return report
 
     def search(
@@ -161,7 +161,7 @@ class Library(Catalogue):
     def warm(self) -> None:
         """Load now the models and the columns that the first searches would wait for."""
         engine = self._engine("cpu")
-        engine.text.embed_fixed(RIVALS)
+        prepare_rivals(engine)
         engine.text.embed(["a vehicle"])
         if self.exists:
             for hit in self.search(["a shiny car that turns left", "a car behind a dusty van"], limit=1):

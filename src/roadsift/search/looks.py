@@ -43,6 +43,12 @@ _KIN_COLOURS = {
 }
 
 
+def prepare_rivals(engine: Engine) -> None:
+    """Embed them in each way that `leads` will ask for, once on each machine."""
+    for templates in (TEMPLATES, _ONE_TEMPLATE):
+        engine.text.embed_fixed(RIVALS, templates)
+
+
 def leads(looks: Iterable[Look], timeline: Timeline, engine: Engine) -> dict[str, np.ndarray]:
     """The logits by which each phrase of some looks beats the rivals, for each slot. One pass serves them all."""
     phrases = list(dict.fromkeys(one for look in looks for one in [look.phrase] * look.says_more + [*look.without]))

@@ -87,11 +87,15 @@ def _commit(store: Store, copies: Sequence[tuple[Observation, rows.Row]]) -> Non
     store.put_motions(pa.Table.from_pylist(motions, rows.MOTIONS))
 
 
-def speed(data: Path, scratch: Path, kept: Path) -> Iterator[Figure]:
+def repeated_london(data: Path, scratch: Path) -> Library:
     seed = Library(scratch / "seed")
     for clip in sorted((data / "jamcam").glob("*.mp4")):
         seed.index(clip, camera=clip.stem)
-    return speed_figures(build(seed, scratch / "large", TRACKS))
+    return build(seed, scratch / "large", TRACKS)
+
+
+def speed(data: Path, scratch: Path, kept: Path) -> Iterator[Figure]:
+    return speed_figures(repeated_london(data, scratch))
 
 
 def speed_figures(library: Library, clock: Callable[[], float] = time.perf_counter) -> Iterator[Figure]:

@@ -15,10 +15,8 @@ from urllib.parse import urlencode
 
 import numpy as np
 from harness import Figure
-from large import TRACKS, build
+from large import repeated_london
 from sentences import labelled
-
-from roadsift import Library
 
 _HITS_ON_A_PAGE = 48
 _CLIPS = 30
@@ -28,10 +26,7 @@ Clock = Callable[[], float]
 
 
 def serving(data: Path, scratch: Path, kept: Path) -> Iterator[Figure]:
-    seed = Library(scratch / "seed")
-    for clip in sorted((data / "jamcam").glob("*.mp4")):
-        seed.index(clip, camera=clip.stem)
-    with served(build(seed, scratch / "large", TRACKS).path) as (connection, _):
+    with served(repeated_london(data, scratch).path) as (connection, _):
         yield from serving_figures(connection)
 
 

@@ -10,7 +10,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from roadsift.inference.tokens import Tokens
-from roadsift.models.weights import fetch, pinned
+from roadsift.models.choice import ModelRef
+from roadsift.models.weights import fetch
 from roadsift.training.machine import Machine
 from roadsift.training.pictures import in_shares
 
@@ -18,8 +19,8 @@ from roadsift.training.pictures import in_shares
 class FrozenModel:
     """Each half is loaded when it is first needed. Both give unit vectors."""
 
-    def __init__(self, name: str, machine: Machine) -> None:
-        self.model, self._machine = pinned(name), machine
+    def __init__(self, model: ModelRef, machine: Machine) -> None:
+        self.model, self._machine = model, machine
 
     @property
     def side(self) -> int:

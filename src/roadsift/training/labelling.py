@@ -61,7 +61,7 @@ class Lesson:
 
 
 def predictions(network: TrainedNetwork, test: Labelled, machine: Machine) -> tuple[Labelled, np.ndarray]:
-    """The pictures that can be read, and their probabilities."""
+    """The pictures that can be read, and what the network gives for each."""
     pictures = Pictures(test.paths)
     rows = machine.once(lambda: pictures.readable(machine.progress))
     return test[rows], outputs(network, lambda number: pictures[int(rows[number])], len(rows), machine)[0]

@@ -14,8 +14,9 @@ from roadsift.matching.pipeline import Steps
 from roadsift.models.base import TrainedNetwork
 from roadsift.models.starts import Start
 from roadsift.models.vit import Encoder
+from roadsift.training.labelling import predictions
 from roadsift.training.machine import Machine
-from roadsift.training.pictures import Pictures, outputs
+from roadsift.training.pictures import outputs
 from roadsift.training.reid.evaluate import TestPart, with_answers
 from roadsift.training.tuning import share_of
 
@@ -34,15 +35,13 @@ class FrozenEncoder(TrainedNetwork):
 
 def probe(network: TrainedNetwork, root: Path, machine: Machine) -> dict[str, float]:
     """Top-1 of a linear classifier with all the labels, and its mean over five draws of a tenth of them."""
-    data, parts = read_classes(root), []
+    data = read_classes(root)
     if not data.train or not data.test:
         raise UsageError(
             f"A probe needs pictures to train on and pictures to test on, and {root} lacks one or the other."
         )
-    for part in (data.train, data.test):
-        part = part[machine.once(lambda part=part: Pictures(part.paths).readable(machine.progress))]  # type: ignore[misc]
-        parts.append((_features(network, Pictures(part.paths), machine), part.labels))
-    (features, labels), (tested, answers) = parts
+    (train, features), (test, tested) = (predictions(network, part, machine) for part in (data.train, data.test))
+    labels, answers = train.labels, test.labels
 
     def top1(share: float, draw: int) -> float:
         rows = share_of(labels, share, draw)
@@ -54,7 +53,7 @@ def probe(network: TrainedNetwork, root: Path, machine: Machine) -> dict[str, fl
 def match(network: TrainedNetwork, root: Path, machine: Machine) -> dict[str, float]:
     """Re-identification by the cosine of centred features, under the data set's own protocol."""
     test = TestPart(with_answers(read_reid(root)), machine)
-    features = _features(network, test.pictures, machine)
+    (features,) = outputs(network, test.pictures.__getitem__, len(test.pictures), machine)
     figures = test.figures(test.scores([features - features.mean(0)], Steps()))
     return {name: figures[name] for name in ("mAP", "rank1")}
 
@@ -74,7 +73,3 @@ def linear_guesses(features: np.ndarray, labels: np.ndarray, tested: np.ndarray)
 
     solver.step(loss)
     return ((tested - mean) / deviation @ weights.detach().numpy().T + bias.detach().numpy()).argmax(1)
-
-
-def _features(network: TrainedNetwork, pictures: Pictures, machine: Machine) -> np.ndarray:
-    return outputs(network, pictures.__getitem__, len(pictures), machine)[0]

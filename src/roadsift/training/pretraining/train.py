@@ -18,6 +18,7 @@ from roadsift.footage.files import fingerprint
 from roadsift.models.contours import Bdcn
 from roadsift.models.mae import MaskedAutoencoder
 from roadsift.models.starts import Start, find_start
+from roadsift.models.weights import pinned
 from roadsift.progress import Progress
 from roadsift.training import runs
 from roadsift.training.frozen import FrozenModel
@@ -56,7 +57,7 @@ def train(
     files = Files(np.concatenate([one.paths for one in sets]))
     _check_size(len(files), at_once)
     start = find_start(init or recipe.encoder, machine.progress)
-    teacher = FrozenModel(recipe.semantics.teacher, machine) if recipe.weights.semantic else None
+    teacher = FrozenModel(pinned(recipe.semantics.teacher), machine) if recipe.weights.semantic else None
     taught_by = teacher and runs.digest([np.array([teacher.model.revision, *sentences])])
     facts = [part for one, root in zip(sets, roots, strict=True) for part in runs.summary_of(one, root)]
     origin = runs.begin(out, "pretrain", recipe, facts, machine, init=start.revision, teacher=taught_by)

@@ -26,7 +26,8 @@ class Encoder(FrozenModel):
     """With `paper`, features keep their lengths, since the paper averages before it normalises."""
 
     def __init__(self, model: ModelRef, machine: Machine, paper: bool) -> None:
-        self.model, self._machine, self._paper = model, machine, paper
+        super().__init__(model, machine)
+        self._paper = paper
 
     def sentences(self, sentences: Sequence[str]) -> np.ndarray:
         templates = ["{}"] if self._paper else TEMPLATES

@@ -165,7 +165,7 @@ def _build(folder: Path, times: str, real: Path) -> None:
                 store.put_tracks(tracks)
         files, guess = (FileState(Path("simulated.mp4"), 0, 0),), times == "without"
         store.put_sources([Source(name, "video", files, name, start, "UTC", "given", guess) for name in seen.names])
-    Library(folder)._identity_space()  # as `index` ends
+    Library(folder)._prepare_searches()  # as `index` ends
 
 
 def _link(path: Path) -> None:

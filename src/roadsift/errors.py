@@ -15,6 +15,10 @@ class UnreadableError(RoadsiftError):
     """A file cannot be read as a video or a picture."""
 
 
+class BusyError(RoadsiftError):
+    """Another process is writing to the library."""
+
+
 class NotFoundError(UsageError):
     """No track or case has that id or name."""
 

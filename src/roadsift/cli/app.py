@@ -1,4 +1,4 @@
-"""The commands that fill and describe a library."""
+"""The tree of commands, with `use` and `info`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -12,6 +12,7 @@ from roadsift.cli import (
     evaluate,
     export,
     footage,
+    index,
     models,
     search,
     serve,
@@ -19,10 +20,11 @@ from roadsift.cli import (
     surveys,
     train,
 )
-from roadsift.cli.options import AsJson, Device, LibraryPath, Timezone, open_library, remember
-from roadsift.cli.output import complain, counted, duration, print_json, printable
+from roadsift.cli.options import AsJson, Device, LibraryPath, open_library, remember
+from roadsift.cli.output import counted, duration, print_json, printable
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+app.add_typer(index.app)
 app.add_typer(search.app)
 app.add_typer(serve.app)
 app.add_typer(surveys.app)
@@ -42,48 +44,6 @@ app.add_typer(evaluate.app, name="evaluate")
 def roadsift(context: typer.Context, library: LibraryPath = None) -> None:
     """Find vehicles in recorded traffic video, by sentence or by photo."""
     remember(context, library)
-
-
-@app.command()
-def index(
-    context: typer.Context,
-    paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="Videos, pictures or folders of them.")],
-    crops: Annotated[
-        bool | None, typer.Option(help="Each picture is one vehicle, already cut out.", show_default=False)
-    ] = None,
-    camera: Annotated[
-        str | None, typer.Option(metavar="NAME", help="A name, or a pattern such as '{camera}_*'.")
-    ] = None,
-    start: Annotated[str | None, typer.Option(metavar="TIME", help="When the footage starts.")] = None,
-    timezone: Timezone = None,
-    fps: Annotated[float | None, typer.Option(metavar="N", help="The rate of streams without timestamps.")] = None,
-    restore: Annotated[bool, typer.Option("--restore", help="Bring back forgotten times and tracks.")] = False,
-    device: Device = "auto",
-    detector: Annotated[str | None, typer.Option(metavar="MODEL", help="A new library's detector.")] = None,
-    embedder: Annotated[str | None, typer.Option(metavar="MODEL", help="A new library's CLIP or SigLIP.")] = None,
-    library: LibraryPath = None,
-    as_json: AsJson = False,
-) -> None:
-    """Add footage to the library. Only new or changed files are read."""
-    opened = open_library(context, library, detector, embedder)
-    report = opened.index(
-        paths, crops=crops, camera=camera, start=start, timezone=timezone, fps=fps, restore=restore, device=device
-    )
-    if as_json:
-        print_json(report.summary())
-    else:
-        rate = report.footage_seconds / report.seconds
-        speed = f" ({duration(report.footage_seconds)} of video, {rate:.1f}x playback)" if rate else ""
-        print(
-            f"Found {counted(report.tracks, 'track')} in {counted(report.indexed, 'file')} "
-            f"in {duration(report.seconds)}{speed}."
-            + f" The library had {counted(report.skipped, 'file')} already."
-            * bool(report.skipped)
-        )
-        cameras.show([one for one in opened.cameras() if one.name in report.cameras])
-    for message in report.failures.values():
-        complain(message)
-    raise typer.Exit(1 if report.failures else 0)
 
 
 @app.command()

@@ -1,20 +1,15 @@
 """Compare files with what the library holds, and decide what must be read."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from datetime import UTC, datetime
 
-from roadsift.errors import UnreadableError
 from roadsift.footage.clocks import zone_named
 from roadsift.footage.files import MediaFile
-from roadsift.footage.pictures import picture_time
-from roadsift.footage.video import Video
-from roadsift.indexing.spans import LOWEST_FPS
 from roadsift.intake.gaps import Gaps
 from roadsift.intake.naming import Namer
 from roadsift.intake.placing import with_clocks
-from roadsift.intake.recognising import recognise, state_of
+from roadsift.intake.recognising import recognise
 from roadsift.intake.report import IndexReport, Request
 from roadsift.intake.succession import Succession
 from roadsift.progress import Progress
@@ -30,12 +25,14 @@ class Planner:
         self._cameras = store.cameras()
         self.known, self.succession, self.gaps = store.sources(), Succession(progress), Gaps(store.edits)
 
-    def plan(self, files: Sequence[MediaFile]) -> list[Source]:
+    def plan(
+        self, files: Sequence[MediaFile], probe: Callable[[Mapping[MediaFile, str]], list[Source]]
+    ) -> list[Source]:
         """A new file's source may have no fingerprint yet: that is taken just before the file is read anyway."""
         stored, stored_cameras, failed = dict(self.known), set(self._cameras), len(self._report.failures)
         old, new = recognise(files, self.known, self._report.failures, self._progress)
         recognised = len(files) - len(new) - (len(self._report.failures) - failed)
-        sources = self._clocked(self._named([self._reconsidered(source) for source in old], self._probed(new)))
+        sources = self._clocked(self._named([self._reconsidered(source) for source in old], probe(new)))
         restore = self._request.restore
         sources = self.gaps.reopened(sources) if restore else self.gaps.admitted(sources, self._progress)
         self.known |= {source.fingerprint: source for source in sources if source.fingerprint in stored}
@@ -60,38 +57,6 @@ class Planner:
         else:
             again = source
         return source if again == source else again.unread()
-
-    def _probed(self, files: Mapping[MediaFile, str]) -> list[Source]:
-        sources, slow = [], []
-        with self._progress.task("Looking at new files", len(files), "steps") as advance:
-            for file, content in files.items():
-                source = Source(content, "video", (state_of(file),), "", datetime.fromtimestamp(0, UTC), "", "", True)
-                try:
-                    if file.kind == "picture":
-                        sources.append(self._picture(source))
-                    else:
-                        with Video(file.path, self._request.fps) as video:
-                            sources.append(self._video(source, video))
-                            slow += [file.path] * (video.fps < LOWEST_FPS)
-                except UnreadableError as error:
-                    self._report.failures[file.path] = str(error)
-                advance(1)
-        if slow:
-            which = f"{slow[0]} has" if len(slow) == 1 else f"{len(slow)} videos, such as {slow[0]}, have"
-            self._progress.note(
-                f"{which} under {LOWEST_FPS:g} frames a second. Moving vehicles may be missed, or split into several "
-                "tracks."
-            )
-        return sources
-
-    def _picture(self, source: Source) -> Source:
-        return replace(source, kind="crop" if self._request.crops else "photo", recorded=picture_time(source.path))
-
-    def _video(self, source: Source, video: Video) -> Source:
-        for note in video.notes:
-            self._progress.note(f"{source.path} {note}.")
-        facts = {name: getattr(video, name) for name in ("recorded", "duration", "width", "height")}
-        return replace(source, assumed_fps=None if video.timed else video.fps, **facts)
 
     def _named(self, old: list[Source], new: list[Source]) -> list[Source]:
         """Known files keep their camera, unless this run names another."""

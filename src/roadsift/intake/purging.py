@@ -8,11 +8,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from roadsift.intake.forgetting import Plan
+from roadsift.intake.joining import store_joins
 from roadsift.intake.moving import store_motion
 from roadsift.store.edits import Edits, parse_record, write_record
 from roadsift.store.manifest import write_models
 from roadsift.store.reader import Reader
-from roadsift.store.records import CLIPS, WHITENING
+from roadsift.store.records import CLIPS, INDEXES, WHITENING
 from roadsift.store.tables import Store, labels_table
 
 _JOURNAL = ".forgetting.json"
@@ -38,11 +39,13 @@ def purge(plan: Plan, store: Store, reader: Reader) -> None:
         _purge_edits(plan, edits)
         for path in [*store.folder.glob(_UNFINISHED), store.folder / WHITENING]:
             path.unlink(missing_ok=True)
-    if (store.folder / CLIPS).exists():
-        shutil.rmtree(store.folder / CLIPS)
+    for name in (CLIPS, INDEXES):
+        if (store.folder / name).exists():
+            shutil.rmtree(store.folder / name)
     # A newer manifest makes every reader drop what it holds in memory.
     write_models(store.folder, store.models)
     store_motion(store, reader.timeline())
+    store_joins(store, reader.timeline())
     (store.folder / _JOURNAL).unlink()
 
 
@@ -61,7 +64,8 @@ def _purge_tables(plan: Plan, store: Store) -> None:
     for name in ("tracks", *map(labels_table, store.models.labellers)):
         store.rewrite(name, kept)
     # The motion of a track tells of its neighbours, and a scene and a background come from any of the footage.
-    store.rewrite("motions", lambda batch: pc.and_(kept(batch), other_file(batch)))
+    for name in ("motions", "joins"):
+        store.rewrite(name, lambda batch: pc.and_(kept(batch), other_file(batch)))
     scenes = [row["key"] for row in store.read("scenes", ["key"]) if row["key"].partition(" ")[2] in plan.cameras]
     store.rewrite("scenes", _lacking("key", scenes))
     cameras = [camera for key, camera in store.cameras().items() if key in plan.cameras]

@@ -20,10 +20,12 @@ from roadsift.indexing.describing import describe, encode
 from roadsift.indexing.stills import crop_subjects, photo_subjects
 from roadsift.inference.engine import Engine
 from roadsift.intake.gaps import without
+from roadsift.intake.joining import store_joins
 from roadsift.intake.labelling import store_labels, unlabelled
 from roadsift.intake.moving import store_motion
 from roadsift.intake.placing import note_overlaps
 from roadsift.intake.planning import Planner
+from roadsift.intake.probing import Prober
 from roadsift.intake.recognising import found_at
 from roadsift.intake.report import IndexReport, Request
 from roadsift.progress import Advance, Progress
@@ -51,12 +53,13 @@ def take_in(
         """Work out whatever stored tracks still lack, from this run or from one that was interrupted."""
         timeline = reader.timeline()
         store_motion(store, timeline)
+        store_joins(store, timeline)
         for model in store.models.labellers:
             if len(slots := unlabelled(timeline, model)):
                 store_labels(store, timeline, slots, model, engine.labellers[model], progress)
 
     planner = Planner(store, request, report, progress)
-    waiting = planner.plan(files)
+    waiting = planner.plan(files, Prober(request, report, progress))
     began = time.perf_counter()
     if waiting:
         engine.load(detector=any(source.kind != "crop" for source in waiting))

@@ -36,7 +36,6 @@ from roadsift.search.looks import prepare_rivals
 from roadsift.search.photos import Photo, candidates, pixels_of
 from roadsift.search.queries import Query, Searcher
 from roadsift.search.ranking import Hit
-from roadsift.search.space import IdentitySpace
 from roadsift.store.manifest import FORMAT, read_models
 from roadsift.store.reader import Reader
 from roadsift.store.tables import Store
@@ -94,6 +93,7 @@ class Library(Catalogue):
         fps: float | None = None,
         restore: bool = False,
         device: str = "auto",
+        ray: str | None = None,
     ) -> IndexReport:
         """Add the videos and pictures under `paths`, reading only those that are new or changed.
 
@@ -120,7 +120,7 @@ class Library(Catalogue):
                 loading = take_in(files, request, self._store, self._reader, engine, report, self._progress)
             finally:
                 self._reattach()
-        self._identity_space()
+        self._prepare_searches()
         report.seconds = time.perf_counter() - began - loading
         if report.tracks:
             prepare_rivals(engine)  # so that the first search is quick too
@@ -254,7 +254,7 @@ class Library(Catalogue):
         with self._store.writing():
             folder, timeline = Path(model).expanduser(), self._timeline()
             report = use_model(self._store, timeline, folder, choose_device(device), self._progress)
-        self._identity_space()
+        self._prepare_searches()
         return report
 
     def info(self) -> dict[str, Any]:
@@ -281,6 +281,5 @@ class Library(Catalogue):
         self._store.follow_manifest()
         return self._engines(self._store.models, device)
 
-    def _identity_space(self) -> IdentitySpace | None:
-        """None for a library without tracks."""
-        return self._reader.read(lambda now: self._searcher.space(now) if now.present.any() else None)
+    def _prepare_searches(self) -> None:
+        self._reader.read(self._searcher.prepare)

@@ -71,6 +71,11 @@ class Searcher:
             self._space = identity_space(timeline, self._space)
             return self._space
 
+    def prepare(self, timeline: Timeline) -> None:
+        """For a writer that has changed the library: bring up to date what searches derive from it."""
+        if timeline.present.any():
+            self.space(timeline)
+
     @urgently()
     def answer(self, query: Query, timeline: Timeline, engine: Engine) -> list[Hit]:
         chosen = select(timeline, query.filters)

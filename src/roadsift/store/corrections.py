@@ -15,7 +15,8 @@ from roadsift.tracks.track import Track
 class Corrections:
     """Those of tracks that the library does not hold are passed over."""
 
-    def __init__(self, edits: Edits, size: int, slots_of: Callable[[Sequence[str]], np.ndarray]) -> None:
+    def __init__(self, edits: Edits, continued: np.ndarray, slots_of: Callable[[Sequence[str]], np.ndarray]) -> None:
+        size = len(continued)
         ids = [*edits.types, *edits.struck, *(one for group in edits.merges for one in group)]
         slots = {one: slot for one, slot in zip(ids, slots_of(ids).tolist(), strict=True) if slot >= 0} if ids else {}
         self.leaders = np.arange(size)

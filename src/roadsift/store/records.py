@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal, Self
 
 # Derived from the tracks and the footage, and kept in the library's folder.
-WHITENING, CLIPS = "whitening.npz", "clips"
+WHITENING, CLIPS, INDEXES = "whitening.npz", "clips", "indexes"
 
 
 @dataclass(frozen=True)

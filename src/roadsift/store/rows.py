@@ -59,6 +59,8 @@ MOTIONS = pa.schema(
         "sequence": pa.list_(pa.float16(), STEPS * len(CHANNELS)),
     }
 )
+JOINS = pa.schema({**_BESIDE, "continues": _WHOLE})
+"""`continues` is the stamp of the track, in the file before, that shows the same pass; or 0."""
 LABELS = pa.schema({**_BESIDE, "labels": pa.list_(_TEXT)})
 
 

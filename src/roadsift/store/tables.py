@@ -21,7 +21,7 @@ os.environ.setdefault("LANCEDB_LOG", "error")
 
 import lancedb
 
-from roadsift.errors import RoadsiftError, UsageError
+from roadsift.errors import BusyError, UsageError
 from roadsift.models.choice import ROLES, ModelRef, Models
 from roadsift.store import rows
 from roadsift.store.edits import EditsFile
@@ -31,7 +31,13 @@ from roadsift.store.snapshot import Snapshot
 from roadsift.tracks.track import Observation
 
 _KEYS = {"sources": "fingerprint", "cameras": "key", "scenes": "key"}
-_SCHEMAS = {"sources": rows.SOURCES, "tracks": rows.TRACKS, "motions": rows.MOTIONS, "labels": rows.LABELS}
+_SCHEMAS = {
+    "sources": rows.SOURCES,
+    "tracks": rows.TRACKS,
+    "motions": rows.MOTIONS,
+    "joins": rows.JOINS,
+    "labels": rows.LABELS,
+}
 _BATCH, _WHOLE_ROWS = 4096, 512
 _MOST_FRAGMENTS = 64
 _LONGEST_READ = timedelta(minutes=1)
@@ -53,7 +59,7 @@ class Store:
         try:
             lock = FileLock(self.folder / ".writer", timeout=0).acquire()
         except Timeout:
-            raise RoadsiftError(f"Another roadsift is writing to {self.folder}. Try again when it is done.") from None
+            raise BusyError(f"Another roadsift is writing to {self.folder}. Try again when it is done.") from None
         with lock:
             recorded = read_models(self.folder)
             if recorded is None:
@@ -114,6 +120,9 @@ class Store:
     def put_motions(self, motions: pa.Table) -> None:
         self._put("motions", motions)
 
+    def put_joins(self, joins: pa.Table) -> None:
+        self._put("joins", joins)
+
     def put_labels(self, model: ModelRef, labels: pa.Table) -> None:
         self._put(labels_table(model), labels)
 
@@ -151,7 +160,7 @@ class Store:
         self.remove_tracks(fingerprints)
 
     def remove_tracks(self, sources: Collection[str]) -> None:
-        for name in ("motions", *(folder.stem for folder in self.folder.glob("labels-*.lance")), "tracks"):
+        for name in ("motions", "joins", *(folder.stem for folder in self.folder.glob("labels-*.lance")), "tracks"):
             self._delete(name, "source", sources)
 
     def rewrite(self, name: str, kept: Callable[[pa.RecordBatch], pa.Array]) -> None:
@@ -167,7 +176,8 @@ class Store:
 
     def versions(self) -> dict[str, int]:
         """Of each table that readers use."""
-        names = ["sources", "cameras", tracks_table(self.models), "motions", *map(labels_table, self.models.labellers)]
+        names = ["sources", "cameras", tracks_table(self.models), "motions", "joins"]
+        names += map(labels_table, self.models.labellers)
         found = {name: table.version for name in names if (table := self._table(name)) is not None}
         edits = self.edits.read()
         return found | {"era": self.era, "corrections": edits.corrections_stamp, "forgettings": edits.forgettings}

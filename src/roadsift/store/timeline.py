@@ -64,7 +64,7 @@ class Timeline:
         self.stamps = self._tracks.columns["stamp"].to_numpy()
         self._source_numbers = positions(self._tracks.columns["source"], self._sources["fingerprint"].combine_chunks())
         self.stored = self._tracks.filled & (self._source_numbers >= 0)
-        self.corrections = Corrections(store.edits.read(), self.size, self.stored_slots)
+        self.corrections = Corrections(store.edits.read(), self._continued(), self.stored_slots)
         self.present = self.stored.copy()
         self.present[self.corrections.hidden] = False
         self.camera_numbers = self._of_sources(self._source_cameras)
@@ -229,6 +229,14 @@ class Timeline:
         slots = np.unique(self.stored_slots(ids))
         batches = self.fetch(slots[slots >= 0], ["id", "views"])
         return {row["id"]: rows.views_of(row) for _, batch in batches for row in batch.to_pylist()}
+
+    def _continued(self) -> np.ndarray:
+        """For each slot, that of the track in the file before which it carries on, or -1."""
+        mirror, at = self._beside("joins", ("of", "continues"))
+        continues = np.append(mirror.columns["continues"].to_numpy(), 0)[at]
+        found, joined = np.full(self.size, -1), np.flatnonzero((continues != 0) & self.stored)
+        found[joined] = positions(continues[joined], self.stamps)
+        return np.where(self.stored[found], found, -1)
 
     @cached_property
     def _motion_rows(self) -> tuple[Mirror, np.ndarray]:

@@ -5,8 +5,10 @@ BIN := .venv/bin
 ROADSIFT := $(BIN)/roadsift$(if $(FOOTAGE),, --library build/demo/library)
 # Recipes read these from the environment, so that spaces and quotes in them stay as they are.
 export FOOTAGE QUERY DATA
+# `make dev` leaves Python to compile each module when it is first imported, which most never are.
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test lint bench
+.PHONY: run dev test lint bench
 
 run: .venv/.installed $(if $(FOOTAGE),,build/demo/street/bikes.mp4)
 ifdef FOOTAGE
@@ -17,10 +19,12 @@ endif
 	$(ROADSIFT) search "$$QUERY" --limit 10 --sheet build/hits.png
 	@if [ -t 0 ] && [ -t 1 ]; then $(ROADSIFT) serve; else echo "To open the page, run: $(ROADSIFT) serve"; fi
 
+dev: .venv/.dev
+
 test: .venv/.dev build/demo/street/bikes.mp4
 	@command -v "$${CHROMIUM:-chromium}" >/dev/null || echo "The page's tests are skipped without Chromium." \
 		"Get it with 'sudo apt-get install chromium', or set CHROMIUM to a Chrome of your own."
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses auto --maxprocesses 2 --durations 25
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -38,9 +42,9 @@ $(BIN)/pip:
 	$(BIN)/pip install -e .
 	touch $@
 
-.venv/.dev: .venv/.installed
-	$(BIN)/pip install -e '.[dev]'
-	touch $@
+.venv/.dev: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --no-compile -e '.[dev]'
+	touch .venv/.installed $@
 
 # trackers asks for the OpenCV build that needs a display, which would overwrite the headless one.
 .venv/.bench: .venv/.installed

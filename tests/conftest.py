@@ -1,9 +1,11 @@
+import os
 import shutil
 import string
 import sys
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 from hypothesis import settings
 
 from roadsift import Library, Progress
@@ -15,6 +17,40 @@ ROOT = Path(__file__).parents[1]
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=100)
 settings.load_profile("quick")
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # onnxruntime, which checks our exports, would report to its makers
+
+QUICK = {"datasets", "footage", "language", "matching", "models", "store", "surveys", "tracks"}
+
+
+def pytest_configure(config):
+    if config.getoption("numprocesses"):
+        # The processes that are about to start have a core each.
+        os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+
+def pytest_collection_modifyitems(items):
+    """Quick files go last, so that the processes finish together."""
+    items.sort(key=lambda item: item.path.parent.name in QUICK)
+
+
+@pytest.fixture(scope="session")
+def made_once(tmp_path_factory):
+    """Give a folder that `fill(folder)` has filled, in whichever of the run's processes asked first."""
+    own = tmp_path_factory.getbasetemp()
+    shared = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
+
+    def made_once(name, fill):
+        folder, done = shared / name, shared / f"{name}.done"
+        with FileLock(shared / f"{name}.lock"):
+            if not done.exists():
+                shutil.rmtree(folder, ignore_errors=True)
+                folder.mkdir()
+                fill(folder)
+                done.touch()
+        return folder
+
+    return made_once
 
 
 @pytest.fixture(autouse=True)
@@ -44,11 +80,14 @@ def engine():
 
 
 @pytest.fixture(scope="session")
-def london(data, tmp_path_factory):
+def london(data, made_once):
     """The three labelled clips, a camera each. Tests that change a library use `london_copy`."""
-    library = Library(tmp_path_factory.mktemp("london") / "library")
-    library.index([data / "jamcam"], camera=r"\.0(\d+)\.mp4", timezone="Europe/London", device="cpu")
-    return library
+
+    def fill(folder):
+        options = {"camera": r"\.0(\d+)\.mp4", "timezone": "Europe/London", "device": "cpu"}
+        Library(folder / "library").index([data / "jamcam"], **options)
+
+    return Library(made_once("london", fill) / "library")
 
 
 @pytest.fixture

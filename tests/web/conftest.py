@@ -38,8 +38,9 @@ def api(serve, london, tmp_path_factory):
         yield client
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def chromium():
+    """Playwright keeps an event loop running in this thread, so it is stopped before other files' tests."""
     if not (program := shutil.which(os.environ.get("CHROMIUM") or "chromium")):
         pytest.skip("needs Chromium: `sudo apt-get install chromium`, or set CHROMIUM")
     expect.set_options(timeout=1000 * PATIENCE)
@@ -47,7 +48,7 @@ def chromium():
         yield playwright.chromium.launch(executable_path=program, args=["--disable-gpu", "--no-proxy-server"])
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def visit(chromium):
     """Open a server's page. An uncaught error, a breach of its policy or a request to elsewhere fails the test."""
 

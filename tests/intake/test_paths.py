@@ -10,14 +10,8 @@ import pytest
 from clips import write_video
 
 from roadsift.indexing import segments
-from roadsift.intake import run
+from roadsift.intake import videos
 from roadsift.store.tables import Store
-
-
-@pytest.fixture
-def library(library, engine, monkeypatch):
-    monkeypatch.setattr(library, "_engine", lambda device: engine)
-    return library
 
 
 @pytest.fixture
@@ -147,7 +141,7 @@ def test_a_file_of_a_known_size_is_hashed_once_and_in_sight(library, record, not
         yield hashed.append if unit == "bytes" else lambda amount: None
 
     monkeypatch.setattr(notes, "task", task)
-    monkeypatch.setattr(run, "fingerprint", None)
+    monkeypatch.setattr(videos, "Hash", type("Unused", (), {}))
     report = library.index(first.parent)
     assert (report.indexed, report.skipped, sum(hashed)) == (1, 2, 2 * first.stat().st_size)
 

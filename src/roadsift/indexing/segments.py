@@ -1,16 +1,15 @@
-"""Index a video in fixed segments. Each depends on its own frames alone, so work can resume at any of them."""
+"""Index a video in fixed segments. Each depends on its own frames alone, so any worker can take any of them."""
 
-import math
 from collections.abc import Iterable, Iterator
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, islice
 
 import numpy as np
 
 from roadsift.footage.video import Frame, Video
 from roadsift.indexing.background import Background
-from roadsift.indexing.describing import Subject, describe
+from roadsift.indexing.describing import Subject, describe, encode
 from roadsift.indexing.evidence import weigh
 from roadsift.indexing.following import follow
 from roadsift.indexing.prefetch import prefetched
@@ -18,6 +17,7 @@ from roadsift.indexing.spans import Span, SpanMaker, longest_step
 from roadsift.inference.engine import Engine
 from roadsift.progress import Advance
 from roadsift.tracks.boxes import edges_touched
+from roadsift.tracks.path import KeyFrames
 from roadsift.tracks.track import Observation, track_id
 
 LENGTH = 300.0
@@ -29,52 +29,81 @@ OVERLAP = 2.0
 class Segment:
     number: int
     observations: list[Observation]
+    """Of no source yet: their ids are their numbers, and their frames count from the segment's first."""
     frames: int
-    """How many frames the video has up to the end of this segment."""
+    period: float
     covered: list[tuple[float, float]]
     """The stretches of this segment that were recorded, in seconds into the video."""
-    background: np.ndarray
-    is_last: bool
+    background: bytes
+    following: int | None
+    """The number of the next segment that has frames."""
+    damage: str | None
+
+    def placed(self, source: str, first_frame: int) -> list[Observation]:
+        """The observations, once it is known which content this is and how many frames come before."""
+        shift = np.array([first_frame, 0, 0, 0, 0, 0])
+        return [
+            replace(
+                one, id=track_id(source, self.number, int(one.id)), source=source, path=KeyFrames(one.path.rows + shift)
+            )
+            for one in self.observations
+        ]
 
 
 def index_video(
-    video: Video, source: str, engine: Engine, advance: Advance, first_segment: int = 0, first_frame: int = 0
+    video: Video, engine: Engine, advance: Advance, length: float = LENGTH, first: int = 0, stop: int | None = None
 ) -> Iterator[Segment]:
-    """The segments from `first_segment` on, which starts at frame number `first_frame`, if there are any."""
-    with closing(prefetched(video.frames(first_segment * LENGTH))) as decoded:
-        frames = enumerate(decoded, first_frame)
+    """The segments that have frames, from `first` until `stop`. `advance` is called at each step, if only with 0."""
+    with closing(prefetched(_frames_from(video, first * length, advance))) as frames:
         waiting = list(islice(frames, 1))
-        while waiting:
-            reader = _SegmentReader(waiting, frames, 1 / video.fps, advance)
-            background = Background()
+        while waiting and (stop is None or _segment_of(waiting[0], length) < stop):
+            reader = _SegmentReader(waiting, frames, length, 1 / video.fps, advance)
+            background, observations = Background(), []
             spans = SpanMaker(engine.spotter, video.width, video.height, video.fps).spans(reader)
-            subjects = _subjects(_offered(spans, background), source, reader.number)
-            observations = list(describe(subjects, engine))
+            for observation in describe(_subjects(_offered(spans, background)), engine):
+                observations.append(observation)
+                advance(0)
             waiting = reader.beyond
-            yield Segment(reader.number, observations, reader.frames, reader.covered, background.picture(), not waiting)
+            following = _segment_of(waiting[0], length) if waiting else None
+            read = reader.frames, 1 / video.fps, reader.covered, encode(background.picture())
+            yield Segment(reader.number, observations, *read, following, video.damage)
+
+
+def _frames_from(video: Video, start: float, advance: Advance) -> Iterator[Frame]:
+    """A file that cannot seek may have hours to decode before `start`, which must not look like a hang."""
+    for frame in video.frames(start if getattr(video, "can_seek", False) else 0):
+        if frame.time >= start:
+            yield frame
+        else:
+            advance(0)
+
+
+def _segment_of(frame: Frame, length: float) -> int:
+    """By the products that bound segments, which a division can miss by a rounding error."""
+    nearest = round(frame.time / length)
+    return nearest - (frame.time < nearest * length)
 
 
 class _SegmentReader:
-    """Yields the frames of one segment and of its overlap, and keeps those that belong to the next."""
+    """Numbers the frames of one segment and of its overlap, and keeps those that belong to the next."""
 
     def __init__(
-        self, waiting: list[tuple[int, Frame]], rest: Iterator[tuple[int, Frame]], period: float, advance: Advance
+        self, waiting: list[Frame], rest: Iterator[Frame], length: float, period: float, advance: Advance
     ) -> None:
-        self.number = math.floor(waiting[0][1].time / LENGTH)
-        self.beyond: list[tuple[int, Frame]] = []
+        self.number = _segment_of(waiting[0], length)
+        self.beyond: list[Frame] = []
         self.covered: list[tuple[float, float]] = []
-        self.frames = 0
+        self.frames, self._end = 0, (self.number + 1) * length
         self._source, self._period, self._advance = chain(waiting, rest), period, advance
 
     def __iter__(self) -> Iterator[tuple[int, Frame]]:
-        end = (self.number + 1) * LENGTH
-        for number, frame in self._source:
-            if frame.time < end:
+        for number, frame in enumerate(self._source):
+            if frame.time < self._end:
                 self.frames = number + 1
                 self._cover(frame.time)
             else:
-                self.beyond.append((number, frame))
-                if frame.time >= end + OVERLAP:
+                self.beyond.append(frame)
+                if frame.time >= self._end + OVERLAP:
                     return
             yield number, frame
 
@@ -93,8 +122,8 @@ def _offered(spans: Iterable[Span], background: Background) -> Iterator[Span]:
         yield span
 
 
-def _subjects(spans: Iterable[Span], source: str, segment: int) -> Iterator[Subject]:
+def _subjects(spans: Iterable[Span]) -> Iterator[Subject]:
     for number, one in enumerate(follow(spans)):
         path, views = one.path(), one.views.best()
         if evidence := weigh(np.array(one.kinds), path, is_whole=not edges_touched(views[0].box, *one.size)):
-            yield Subject(track_id(source, segment, number), source, path.simplified(), views, evidence)
+            yield Subject(str(number), "", path.simplified(), views, evidence)

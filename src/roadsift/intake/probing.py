@@ -1,39 +1,46 @@
-"""Look into new files for their size, length and time."""
+"""Have the workers look into new files for their size, length and time."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import partial
+from pathlib import Path
 
-from roadsift.errors import UnreadableError
 from roadsift.footage.files import MediaFile
-from roadsift.footage.pictures import picture_time
-from roadsift.footage.video import Video
 from roadsift.indexing.spans import LOWEST_FPS
 from roadsift.intake.recognising import state_of
 from roadsift.intake.report import IndexReport, Request
 from roadsift.progress import Progress
 from roadsift.store.records import Source
+from roadsift.workers.crew import Crew, failure
+from roadsift.workers.jobs import Facts, Probe
 
 
 class Prober:
-    def __init__(self, request: Request, report: IndexReport, progress: Progress) -> None:
-        self._request, self._report, self._progress = request, report, progress
+    def __init__(self, request: Request, crew: Crew, report: IndexReport, progress: Progress) -> None:
+        self._request, self._crew, self._report, self._progress = request, crew, report, progress
+        self._job_for = partial(Probe, fps=request.fps)
+        self._can_seek: dict[Path, bool] = {}
 
     def __call__(self, files: Mapping[MediaFile, str]) -> list[Source]:
+        if not files:
+            return []
+        self._crew.prepare()
         sources, slow = [], []
-        with self._progress.task("Looking at new files", len(files), "steps") as advance:
-            for file, content in files.items():
-                source = Source(content, "video", (state_of(file),), "", datetime.fromtimestamp(0, UTC), "", "", True)
-                try:
-                    if file.kind == "picture":
-                        sources.append(self._picture(source))
-                    else:
-                        with Video(file.path, self._request.fps) as video:
-                            sources.append(self._video(source, video))
-                            slow += [file.path] * (video.fps < LOWEST_FPS)
-                except UnreadableError as error:
-                    self._report.failures[file.path] = str(error)
-                advance(1)
+        with self._crew.task("Looking at new files", len(files), "steps"):
+            for file, facts in self._crew.each(self._job_for, list(files)):
+                source = Source(
+                    files[file], "video", (state_of(file),), "", datetime.fromtimestamp(0, UTC), "", "", True
+                )
+                if not isinstance(facts, Facts):
+                    self._report.failures[file.path] = failure(file.path, facts)
+                elif file.kind == "picture":
+                    sources.append(
+                        replace(source, kind="crop" if self._request.crops else "photo", recorded=facts.recorded)
+                    )
+                else:
+                    sources.append(self._video(source, facts))
+                    slow += [file.path] * (facts.fps < LOWEST_FPS)
         if slow:
             which = f"{slow[0]} has" if len(slow) == 1 else f"{len(slow)} videos, such as {slow[0]}, have"
             self._progress.note(
@@ -42,11 +49,16 @@ class Prober:
             )
         return sources
 
-    def _picture(self, source: Source) -> Source:
-        return replace(source, kind="crop" if self._request.crops else "photo", recorded=picture_time(source.path))
+    def seekable(self, videos: Sequence[Source]) -> set[Path]:
+        """Those that can be read from any point. One that an earlier run began is looked into again."""
+        begun = [MediaFile(one.path, "video", 0, 0) for one in videos if one.path not in self._can_seek]
+        for file, facts in self._crew.each(self._job_for, begun):
+            self._can_seek[file.path] = isinstance(facts, Facts) and facts.can_seek
+        return {one.path for one in videos if self._can_seek[one.path]}
 
-    def _video(self, source: Source, video: Video) -> Source:
-        for note in video.notes:
+    def _video(self, source: Source, facts: Facts) -> Source:
+        for note in facts.notes:
             self._progress.note(f"{source.path} {note}.")
-        facts = {name: getattr(video, name) for name in ("recorded", "duration", "width", "height")}
-        return replace(source, assumed_fps=None if video.timed else video.fps, **facts)
+        self._can_seek[source.path] = facts.can_seek
+        stated = {name: getattr(facts, name) for name in ("recorded", "duration", "width", "height")}
+        return replace(source, assumed_fps=None if facts.timed else facts.fps, **stated)

@@ -16,6 +16,8 @@ class Request:
     fps: float | None = None
     restore: bool = False
     """Whether to read again what was forgotten of these files."""
+    device: str = "auto"
+    ray: str | None = None
 
 
 @dataclass
@@ -27,7 +29,7 @@ class IndexReport:
     tracks: int = 0
     footage_seconds: float = 0.0
     seconds: float = 0.0
-    """The time taken, without loading models."""
+    """The time until all was searchable, less that spent waiting for a worker to start and load its models."""
     cameras: list[str] = field(default_factory=list)
     failures: dict[Path, str] = field(default_factory=dict)
     """A message for each file that was unreadable or damaged."""

@@ -1,205 +1,96 @@
-"""Read sources and commit their tracks.
+"""A run of `index`: plan, have the workers read, and work out what follows from the new tracks."""
 
-LanceDB commits each table apart, so tracks are written before the source that says they are done. A run
-that stops between the two repeats that segment, and its tracks replace themselves.
-"""
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import islice
 
-import time
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
-from functools import cached_property
-
-import numpy as np
-
-from roadsift.errors import UnreadableError
-from roadsift.footage.files import MediaFile, fingerprint
-from roadsift.footage.pictures import read_picture
-from roadsift.footage.video import Video
-from roadsift.indexing import segments
-from roadsift.indexing.describing import describe, encode
-from roadsift.indexing.stills import crop_subjects, photo_subjects
+from roadsift.footage.files import MediaFile
 from roadsift.inference.engine import Engine
-from roadsift.intake.gaps import without
 from roadsift.intake.joining import store_joins
 from roadsift.intake.labelling import store_labels, unlabelled
+from roadsift.intake.ledger import Ledger
 from roadsift.intake.moving import store_motion
 from roadsift.intake.placing import note_overlaps
 from roadsift.intake.planning import Planner
 from roadsift.intake.probing import Prober
-from roadsift.intake.recognising import found_at
 from roadsift.intake.report import IndexReport, Request
-from roadsift.progress import Advance, Progress
+from roadsift.intake.videos import is_long, read_videos
+from roadsift.progress import Progress
 from roadsift.store.reader import Reader
 from roadsift.store.records import Source
 from roadsift.store.tables import Store
-from roadsift.tracks.stitching import stitch
+from roadsift.workers.crew import Crew, failure
+from roadsift.workers.jobs import ReadPictures, Still
 
 _PICTURES_A_COMMIT = 512
-_TRACKS_A_SETTLING = 500
+# Settling looks at every track, so in a large library it waits for more new ones, and costs each the same.
+_TRACKS_A_SETTLING, _SHARE_A_SETTLING = 500, 0.02
 
 
-def take_in(
-    files: Sequence[MediaFile],
-    request: Request,
-    store: Store,
-    reader: Reader,
-    engine: Engine,
-    report: IndexReport,
-    progress: Progress,
-) -> float:
-    """Index what is new among the files, and return the seconds that went on loading models."""
+@dataclass
+class Run:
+    """`engine` only labels stored views. The crew's workers have models of their own."""
 
-    def settle() -> None:
-        """Work out whatever stored tracks still lack, from this run or from one that was interrupted."""
-        timeline = reader.timeline()
-        store_motion(store, timeline)
-        store_joins(store, timeline)
-        for model in store.models.labellers:
-            if len(slots := unlabelled(timeline, model)):
-                store_labels(store, timeline, slots, model, engine.labellers[model], progress)
+    store: Store
+    reader: Reader
+    engine: Engine
+    crew: Crew
+    report: IndexReport
+    progress: Progress
+    _settle_at: float = _TRACKS_A_SETTLING
 
-    planner = Planner(store, request, report, progress)
-    waiting = planner.plan(files, Prober(request, report, progress))
-    began = time.perf_counter()
-    if waiting:
-        engine.load(detector=any(source.kind != "crop" for source in waiting))
-    loading = time.perf_counter() - began
-    _Run(store, planner, engine, report, progress).read(waiting, settle)
-    settle()
-    note_overlaps(waiting, planner.known.values(), progress)
-    return loading
+    def take_in(self, files: Sequence[MediaFile], request: Request) -> None:
+        """Index what is new among the files."""
+        planner = Planner(self.store, request, self.report, self.progress)
+        prober = Prober(request, self.crew, self.report, self.progress)
+        if waiting := planner.plan(files, prober):
+            self.crew.prepare(self.store.models, request.device, any(source.kind != "crop" for source in waiting))
+            ledger = Ledger(self.store, planner, self.report, self.progress)
+            if videos := [source for source in waiting if source.kind == "video"]:
+                seekable = prober.seekable(list(filter(is_long, videos)))
+                read_videos(videos, seekable, self.crew, ledger, self._settle_if_due)
+            for kind in ("photo", "crop"):
+                if pictures := [source for source in waiting if source.kind == kind]:
+                    self._read_pictures(pictures, ledger)
+            ledger.commit_copies()
+        self._settle()
+        if waiting:
+            note_overlaps(waiting, planner.known.values(), self.progress)
 
-
-class _Run:
-    def __init__(self, store: Store, planner: Planner, engine: Engine, report: IndexReport, progress: Progress) -> None:
-        self._store, self._engine, self._cameras = store, engine, store.cameras()
-        self._known, self._succession, self._gaps = planner.known, planner.succession, planner.gaps
-        self._report, self._progress = report, progress
-        self._copied: set[str] = set()
-
-    def read(self, sources: Sequence[Source], settle: Callable[[], None]) -> None:
-        settled = 0
-        if videos := [source for source in sources if source.kind == "video"]:
-            with self._progress.task("Indexing video", sum(map(_seconds_left, videos)), "seconds") as advance:
-                for source in videos:
-                    self._video(source, advance)
-                    if self._report.tracks >= settled + _TRACKS_A_SETTLING:
-                        settle()
-                        settled = self._report.tracks
-        for kind in ("photo", "crop"):
-            if pictures := [source for source in sources if source.kind == kind]:
-                with self._progress.task(f"Indexing {kind}s", len(pictures), "pictures") as advance:
-                    for first in range(0, len(pictures), _PICTURES_A_COMMIT):
-                        self._pictures(pictures[first : first + _PICTURES_A_COMMIT], advance)
-        self._store.put_sources([self._known[content] for content in self._copied])
-
-    def _video(self, planned: Source, advance: Advance) -> None:
-        try:
-            if source := self._claim(planned):
-                with Video(source.path, source.assumed_fps) as video:
-                    self._segments(source, video, advance)
-            else:
-                advance(planned.duration)
-        except UnreadableError as error:
-            self._report.failures[planned.path] = str(error)
-
-    def _segments(self, source: Source, video: Video, advance: Advance) -> None:
-        if not source.segments:
-            self._clear([source])
-        done = source.segments, source.frames
-        for segment in segments.index_video(video, source.fingerprint, self._engine, advance, *done):
-            seam = segment.number * segments.LENGTH
-            # After a break in the recording, the last frame may lie long before the seam.
-            since = min(seam, source.covered[-1][1] - 2 / video.fps) if source.covered else seam
-            earlier = self._store.observations_after(source.fingerprint, since) if source.segments else []
-            tracks = stitch(earlier, segment.observations, seam, segments.OVERLAP)
-            tracks = [track for track in tracks if not self._gaps.hide(source, track.path)]
-            self._store.put_tracks(tracks)
-            seconds = sum(end - start for start, end in segment.covered)
-            if not self._gaps.touch(source):
-                self._keep_background(source.camera, segment.background, seconds)
-            source = replace(
-                source,
-                segments=segment.number + 1,
-                frames=segment.frames,
-                covered=(*source.covered, *without(segment.covered, self._gaps.times(source))),
-                complete=segment.is_last,
-                damage=video.damage or source.damage,
+    def _read_pictures(self, planned: Sequence[Source], ledger: Ledger) -> None:
+        kind, empty = planned[0].kind, 0
+        job_for = partial(ReadPictures, are_crops=kind == "crop")
+        with self.crew.task(f"Indexing {kind}s", len(planned), "pictures"):
+            results = zip(
+                planned, self.crew.each(job_for, [(one.path, one.fingerprint) for one in planned]), strict=True
             )
-            self._commit([source])
-            self._report.tracks += len({track.id for track in tracks} - {track.id for track in earlier})
-            self._report.footage_seconds += seconds
-        if not source.complete:
-            damage = video.damage or f"has no frames after {source.segments * segments.LENGTH:g} s"
-            self._commit([replace(source, complete=True, damage=damage)])
+            while some := list(islice(results, _PICTURES_A_COMMIT)):
+                read, tracks = [], []
+                for source, (_, still) in some:
+                    if not isinstance(still, Still):
+                        ledger.fail(source.path, failure(source.path, still))
+                    elif claimed := ledger.claim(replace(source, fingerprint=still.fingerprint)):
+                        size = {"width": still.width, "height": still.height}
+                        read.append(replace(claimed, complete=True, damage=still.damage, **size))
+                        tracks += still.observations
+                        empty += not still.observations
+                ledger.clear(read)
+                ledger.put_tracks(tracks, len(tracks))
+                ledger.commit(read)
+        if empty:
+            self.progress.note(f"No vehicle was found in {empty} photos. If they are crops, use --crops.")
 
-    def _pictures(self, planned: Sequence[Source], advance: Advance) -> None:
-        read: list[Source] = []
+    def _settle_if_due(self) -> None:
+        if self.report.tracks >= self._settle_at:
+            self._settle(for_now=True)
 
-        def pictures() -> Iterator[tuple[str, np.ndarray]]:
-            for one in planned:
-                try:
-                    if source := self._claim(one):
-                        picture = read_picture(source.path)
-                        height, width = picture.pixels.shape[:2]
-                        read.append(replace(source, width=width, height=height, complete=True, damage=picture.damage))
-                        self._known[source.fingerprint] = read[-1]
-                        yield source.fingerprint, picture.pixels
-                except UnreadableError as error:
-                    self._report.failures[one.path] = str(error)
-                advance(1)
-
-        if planned[0].kind == "crop":
-            tracks = list(describe(crop_subjects(pictures()), self._engine))
-        else:
-            tracks = list(describe(photo_subjects(pictures(), self._engine.spotter), self._engine))
-            if empty := len(read) - len({track.source for track in tracks}):
-                self._progress.note(f"No vehicle was found in {empty} photos. If they are crops, use --crops.")
-        self._clear(read)
-        self._store.put_tracks(tracks)
-        self._commit([self._known[source.fingerprint] for source in read])
-        self._report.tracks += len(tracks)
-
-    def _claim(self, source: Source) -> Source | None:
-        """The source with its fingerprint, or None if it proves to be a copy of one from this run."""
-        content = source.fingerprint or fingerprint(source.path)
-        if content not in self._known:
-            return replace(source, fingerprint=content)
-        if source.files[0] in self._known[content].files:
-            return self._known[content]
-        self._known[content] = found_at(self._known[content], source.files, self._progress)
-        self._copied.add(content)
-        self._report.skipped += 1
-        return None
-
-    def _clear(self, sources: Sequence[Source]) -> None:
-        """Remove what an earlier reading of these sources left."""
-        if read_before := [source.fingerprint for source in sources if source.fingerprint in self._had_tracks]:
-            self._store.remove_tracks(read_before)
-
-    @cached_property
-    def _had_tracks(self) -> set[str]:
-        """Found in one scan, because asking for each file would take longer as the library grows."""
-        batches = self._store.track_batches(["source"])
-        return {content for batch in batches for content in batch["source"].unique().to_pylist()}
-
-    def _commit(self, sources: Sequence[Source]) -> None:
-        if replaced := [old for source in sources if source.complete for old in self._succession.conclude(source)]:
-            self._store.remove_sources(replaced)
-            for content in replaced:
-                self._known.pop(content, None)
-        self._store.put_sources(sources)
-        for source in sources:
-            self._known[source.fingerprint] = source
-            self._report.indexed += source.complete
-            if source.damage:
-                self._report.failures[source.path] = f"{source.path} {source.damage}. The rest is indexed."
-
-    def _keep_background(self, key: str, picture: np.ndarray, seconds: float) -> None:
-        if seconds > 2 * self._cameras[key].background_seconds:
-            self._cameras[key] = replace(self._cameras[key], background=encode(picture), background_seconds=seconds)
-            self._store.put_cameras([self._cameras[key]])
-
-
-def _seconds_left(source: Source) -> float:
-    return max(source.duration - source.segments * segments.LENGTH, 0)
+    def _settle(self, for_now: bool = False) -> None:
+        """Work out whatever stored tracks still lack, from this run or from one that was interrupted."""
+        timeline = self.reader.timeline()
+        store_motion(self.store, timeline, for_now)
+        store_joins(self.store, timeline)
+        for model in self.store.models.labellers:
+            if len(slots := unlabelled(timeline, model)):
+                store_labels(self.store, timeline, slots, model, self.engine.labellers[model], self.progress)
+        self._settle_at = self.report.tracks + max(_TRACKS_A_SETTLING, _SHARE_A_SETTLING * timeline.size)

@@ -1,7 +1,5 @@
 """The library itself: indexing, searching and cameras. The other parts hang from it."""
 
-import os
-import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
 from datetime import timedelta
@@ -10,11 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
 from numpy.typing import ArrayLike
-from platformdirs import user_data_path
 
 from roadsift.errors import UsageError
-from roadsift.exports.evidence import exported_from
-from roadsift.footage.files import find_media
 from roadsift.inference.engine import Engine
 from roadsift.inference.runner import choose_device, urgently
 from roadsift.intake import cameras
@@ -29,13 +24,14 @@ from roadsift.library.forgetting import Forgetter
 from roadsift.library.journeys import Follower, JourneyList
 from roadsift.library.parts import PathLike, Paths, TrackLike, Tracks, id_of, ids_of, paths_of
 from roadsift.library.tracks import Catalogue
-from roadsift.models.choice import DEFAULT_MODELS, choose_models
+from roadsift.models.choice import choose_models
 from roadsift.progress import Progress
 from roadsift.search.filters import Filters, Moment, Names, known_labels
 from roadsift.search.looks import prepare_rivals
 from roadsift.search.photos import Photo, candidates, pixels_of
 from roadsift.search.queries import Query, Searcher
 from roadsift.search.ranking import Hit
+from roadsift.store.location import library_folder
 from roadsift.store.manifest import FORMAT, read_models
 from roadsift.store.reader import Reader
 from roadsift.store.tables import Store
@@ -63,8 +59,7 @@ class Library(Catalogue):
         embedder: str | None = None,
         progress: Progress | None = None,
     ) -> None:
-        where = path or os.environ.get("ROADSIFT_LIBRARY") or user_data_path("roadsift") / "library"
-        self.path = Path(where).expanduser().absolute()
+        self.path = library_folder(path)
         store = Store(self.path, choose_models(read_models(self.path), detector=detector, embedder=embedder))
         parts = store, Reader(store), progress or Progress()
         super().__init__(*parts)
@@ -98,33 +93,13 @@ class Library(Catalogue):
         """Add the videos and pictures under `paths`, reading only those that are new or changed.
 
         A file that fails is named in the report's `failures`, and the others are indexed. docs/footage.md
-        explains the options.
+        explains the options, and docs/cluster.md `ray`.
         """
-        from roadsift.intake.run import take_in  # decoding and following, which a search does not need
+        from roadsift.library.indexing import Indexer  # decoding and following, which a search does not need
 
-        roots = paths_of(paths)
-        request, engine = Request(crops, camera, start, timezone, fps, restore), self._engine(choose_device(device))
-        files, problems = find_media(roots, skip=[self.path])
-        if not files and not problems:
-            raise UsageError(f"There is no video or picture in {', '.join(map(str, roots))}.")
-        if copies := exported_from([file.path for file in files], self._fingerprints):
-            self._progress.note(f"Left out {len(copies)} files that were exported from this library's own footage.")
-            files = [file for file in files if file.path not in copies]
-        report = IndexReport(failures={path: f"{path} {reason}." for path, reason in problems})
-        if self._store.models != DEFAULT_MODELS and not self._store.follow_manifest():
-            engine.load()  # a model that does not work must not be recorded as the library's
-        began = time.perf_counter()
-        with self._store.writing():
-            self._forgetter.finish()
-            try:
-                loading = take_in(files, request, self._store, self._reader, engine, report, self._progress)
-            finally:
-                self._reattach()
-        self._prepare_searches()
-        report.seconds = time.perf_counter() - began - loading
-        if report.tracks:
-            prepare_rivals(engine)  # so that the first search is quick too
-        return report
+        request = Request(crops, camera, start, timezone, fps, restore, device, ray)
+        indexer = Indexer(self._store, self._reader, self._progress)
+        return indexer.index(paths_of(paths), request, self._engine, self._prepare_searches)
 
     def search(
         self,
@@ -223,7 +198,7 @@ class Library(Catalogue):
     def merge_cameras(self, names: Sequence[str], into: str) -> None:
         """Make several cameras one, under one of their names or a new one."""
         known = [self._timeline().camera_named(name) for name in names]
-        with self._store.writing():
+        with self._store.writing("renaming a camera"):
             cameras.rename(self._store, known, into)
 
     def set_clock(
@@ -237,7 +212,7 @@ class Library(Catalogue):
             timezone: The zone in which its local times are read.
         """
         name = self._timeline().camera_named(camera)
-        with self._store.writing():
+        with self._store.writing("setting a clock"):
             cameras.set_clock(self._store, name, shift, start, timezone)
         (now,) = (one for one in self.cameras() if one.name == name)
         if now.guessed_starts and now.sizes and (shift, start) != (None, None):
@@ -251,7 +226,7 @@ class Library(Catalogue):
         from roadsift.intake.using import use_model
 
         self._timeline()  # refuses a folder that is no library yet
-        with self._store.writing():
+        with self._store.writing("taking up a model"):
             folder, timeline = Path(model).expanduser(), self._timeline()
             report = use_model(self._store, timeline, folder, choose_device(device), self._progress)
         self._prepare_searches()
@@ -273,9 +248,6 @@ class Library(Catalogue):
             "damaged": sorted(str(source.path) for source in sources if source.damage),
             "unfinished": sorted(str(source.path) for source in sources if not source.complete),
         }
-
-    def _fingerprints(self) -> set[str]:
-        return set(self._store.sources()) if self.exists else set()
 
     def _engine(self, device: str) -> Engine:
         self._store.follow_manifest()

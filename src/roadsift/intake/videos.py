@@ -1,0 +1,174 @@
+"""Share videos out to the workers in segments, and commit each file's segments in their order."""
+
+import math
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from roadsift.errors import UnreadableError
+from roadsift.indexing import segments
+from roadsift.indexing.segments import Segment
+from roadsift.intake.gaps import without
+from roadsift.intake.ledger import Ledger
+from roadsift.progress import Advance
+from roadsift.store.records import Source
+from roadsift.tracks.stitching import stitch
+from roadsift.tracks.track import Observation
+from roadsift.workers.crew import Crew, failure
+from roadsift.workers.jobs import Hash, ReadVideo
+from roadsift.workers.seats import Ticket
+from roadsift.workers.worker import Job, LostError
+
+
+def read_videos(
+    sources: Sequence[Source], seekable: set[Path], crew: Crew, ledger: Ledger, after_file: Callable[[], None]
+) -> None:
+    """One worker's files are committed in their order. In a cluster, none waits for another."""
+    upcoming = (_Reading(source, source.path in seekable, crew, ledger) for source in sources)
+    readings: list[_Reading] = []
+
+    def fill() -> None:
+        for _ in range(crew.window - sum(len(reading.tickets) for reading in readings)):
+            while not (readings and readings[-1].submit()):
+                if (reading := next(upcoming, None)) is None:
+                    return
+                readings.append(reading)
+
+    def ready() -> _Reading | None:
+        """Of two copies the first is the original, so files are claimed in their order."""
+        for reading in readings[: None if crew.size > 1 else 1]:
+            if reading.is_ready:
+                return reading
+            if not reading.is_claimed:
+                break
+        return None
+
+    with crew.task("Indexing video", sum(map(seconds_left, sources)), "seconds") as advance:
+        fill()
+        while readings:
+            reading = crew.wait(ready)
+            reading.step(advance)
+            if reading.is_over:
+                readings.remove(reading)
+            fill()
+            if reading.is_over:
+                after_file()
+
+
+def seconds_left(source: Source) -> float:
+    return max(source.duration - source.segments * segments.LENGTH, 0)
+
+
+def is_long(source: Source) -> bool:
+    """Whether more than one worker could read what is left of it."""
+    return seconds_left(source) > segments.LENGTH + segments.OVERLAP
+
+
+class _Reading:
+    """One video on its way into the library."""
+
+    def __init__(self, source: Source, can_seek: bool, crew: Crew, ledger: Ledger) -> None:
+        self._source, self._crew, self._ledger = source, crew, ledger
+        self._jobs, self.is_claimed = self._plan(can_seek), False
+        self._seam_tracks: list[Observation] | None = None
+        self.tickets: deque[tuple[Job, Ticket]] = deque()
+        self.is_over = False
+
+    def submit(self) -> bool:
+        """Send off its next job, if it has one."""
+        if job := next(self._jobs, None):
+            self.tickets.append((job, self._crew.submit(job)))
+        return job is not None
+
+    @property
+    def is_ready(self) -> bool:
+        return bool(self.tickets) and self.tickets[0][1].is_ready
+
+    def step(self, advance: Advance) -> None:
+        """Deal with the next result."""
+        job, ticket = self.tickets[0]
+        try:
+            result = self._crew.take(ticket)
+        except (UnreadableError, LostError) as error:
+            self._ledger.fail(self._source.path, failure(self._source.path, error))
+            return self._end()
+        if not self.is_claimed and not self._claim(result if isinstance(job, Hash) else self._source.fingerprint):
+            advance(seconds_left(self._source))
+            self._end()
+        elif isinstance(result, Segment):
+            self._commit(result)
+        elif result is None:
+            self.tickets.popleft()
+            if isinstance(job, ReadVideo) and job.stop is None:
+                damage = self._source.damage or f"has no frames after {self._source.segments * segments.LENGTH:g} s"
+                self._ledger.commit([replace(self._source, complete=True, damage=damage)])
+                self._end()
+
+    def _plan(self, can_seek: bool) -> Iterator[Job]:
+        """A file that cannot seek is one job, or each segment would decode all those before it.
+
+        The length that a file states may be wrong, so the last job reads on to its true end.
+        """
+        source = self._source
+        if not source.fingerprint:
+            yield Hash(source.path, source.files[0].size)
+        first, last = source.segments, math.ceil((source.duration - segments.OVERLAP) / segments.LENGTH) - 1
+        while can_seek and first < last:
+            yield ReadVideo(source.path, source.assumed_fps, segments.LENGTH, first, first + 1)
+            first = max(first + 1, self._source.segments)  # over a break in the recording
+        yield ReadVideo(source.path, source.assumed_fps, segments.LENGTH, first, None)
+
+    def _claim(self, content: str) -> bool:
+        if claimed := self._ledger.claim(replace(self._source, fingerprint=content)):
+            self._source, self.is_claimed = claimed, True
+            if not claimed.segments:
+                self._ledger.clear([claimed])
+        return self.is_claimed
+
+    def _commit(self, segment: Segment) -> None:
+        source, ledger = self._source, self._ledger
+        seam = segment.number * segments.LENGTH
+        since = _since(source, seam, segment.period)
+        if self._seam_tracks is None:
+            self._seam_tracks = ledger.tracks_after(source, since) if source.segments else []
+        earlier = sorted((one for one in self._seam_tracks if one.path.times[-1] >= since), key=lambda one: one.id)
+        tracks = stitch(earlier, segment.placed(source.fingerprint, source.frames), seam, segments.OVERLAP)
+        tracks = [track for track in tracks if not ledger.gaps.hide(source, track.path)]
+        seconds = sum(end - start for start, end in segment.covered)
+        ledger.put_tracks(tracks, new=len({track.id for track in tracks} - {track.id for track in earlier}))
+        if not ledger.gaps.touch(source):
+            ledger.keep_background(source.camera, segment.background, seconds)
+        self._source = source = replace(
+            source,
+            segments=segment.following or segment.number + 1,
+            frames=source.frames + segment.frames,
+            covered=(*source.covered, *without(segment.covered, ledger.gaps.times(source))),
+            complete=segment.following is None,
+            damage=segment.damage or source.damage,
+        )
+        ledger.commit([source], seconds)
+        since, latest = (
+            _since(source, seam + segments.LENGTH, segment.period),
+            {one.id: one for one in earlier + tracks},
+        )
+        self._seam_tracks = [_as_stored(one) for one in latest.values() if one.path.times[-1] >= since]
+        if source.complete:
+            self._end()
+
+    def _end(self) -> None:
+        for _, ticket in self.tickets:
+            self._crew.drop(ticket)
+        self.is_over = True
+
+
+def _since(source: Source, seam: float, period: float) -> float:
+    """Tracks that last until then may go on past the seam. Before a break, the last frame lies long before it."""
+    return min(seam, source.covered[-1][1] - 2 * period) if source.covered else seam
+
+
+def _as_stored(track: Observation) -> Observation:
+    """Rounded as the library has it, so that a run that is resumed joins the same passes."""
+    return replace(track, look=track.look.astype(np.float16).astype(np.float32))

@@ -1,0 +1,74 @@
+"""`library.index`."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from roadsift.errors import UsageError
+from roadsift.exports.evidence import exported_from
+from roadsift.footage.files import MediaFile, find_media
+from roadsift.inference.engine import Engine
+from roadsift.inference.runner import choose_device
+from roadsift.intake.report import IndexReport, Request
+from roadsift.intake.run import Run
+from roadsift.library.forgetting import Forgetter
+from roadsift.library.parts import Part
+from roadsift.models.choice import DEFAULT_MODELS
+from roadsift.search.looks import prepare_rivals
+from roadsift.workers.crew import Crew
+from roadsift.workers.local import ThisMachine
+
+_MOST_SAMPLES = 100
+
+
+class Indexer(Part):
+    def index(
+        self,
+        roots: Sequence[Path],
+        request: Request,
+        engine_on: Callable[[str], Engine],
+        when_stored: Callable[[], None],
+    ) -> IndexReport:
+        if request.ray is None:
+            request = replace(request, device=choose_device(request.device))
+        store, engine = self._store, engine_on(request.device if request.ray is None else "cpu")
+        files, report = self._find(roots)
+        with self._crew(request, files) as crew:
+            began = time.perf_counter()
+            if store.models != DEFAULT_MODELS and not store.follow_manifest():
+                crew.prepare(store.models, request.device)  # a model that does not work must not become the library's
+            with store.writing("indexing"):
+                Forgetter(store, self._reader, self._progress).finish()
+                try:
+                    Run(store, self._reader, engine, crew, report, self._progress).take_in(files, request)
+                finally:
+                    self._reattach()
+            when_stored()
+            report.seconds = time.perf_counter() - began - crew.loading_seconds
+        if report.tracks:
+            prepare_rivals(engine)  # so that the first search is quick too
+        return report
+
+    def _find(self, roots: Sequence[Path]) -> tuple[list[MediaFile], IndexReport]:
+        files, problems = find_media(roots, skip=[self._store.folder])
+        if not files and not problems:
+            raise UsageError(f"There is no video or picture in {', '.join(map(str, roots))}.")
+        if copies := exported_from([file.path for file in files], self._fingerprints):
+            self._progress.note(f"Left out {len(copies)} files that were exported from this library's own footage.")
+            files = [file for file in files if file.path not in copies]
+        return files, IndexReport(failures={path: f"{path} {reason}." for path, reason in problems})
+
+    def _fingerprints(self) -> set[str]:
+        return set(self._store.sources()) if self._store.follow_manifest() else set()
+
+    def _crew(self, request: Request, files: Sequence[MediaFile]) -> Crew:
+        if request.ray is None:
+            return Crew(ThisMachine(), self._progress)
+        from roadsift.workers.cluster import Cluster
+
+        folders = [
+            folder for model in self._store.models.by_role().values() if (folder := Path(model.name)).is_absolute()
+        ]
+        samples = [file.path for file in files[:: len(files) // _MOST_SAMPLES + 1]]
+        return Crew(Cluster(request.ray, request.device), self._progress, [*samples, *folders])

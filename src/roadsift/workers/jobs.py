@@ -1,0 +1,125 @@
+"""All that `index` does with a file's content, as jobs for a worker."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from roadsift.errors import UnreadableError
+from roadsift.footage.files import MediaFile, fingerprint, prefix_fingerprints
+from roadsift.footage.pictures import picture_time, read_picture
+from roadsift.footage.video import Video
+from roadsift.indexing.describing import describe
+from roadsift.indexing.segments import Segment, index_video
+from roadsift.indexing.stills import crop_subjects, photo_subjects
+from roadsift.progress import Advance
+from roadsift.tracks.track import Observation
+from roadsift.workers.worker import Job, Worker
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What `Video` says of a file. A picture has only its time."""
+
+    recorded: datetime | None
+    duration: float = 0.0
+    width: int = 0
+    height: int = 0
+    fps: float = 0.0
+    timed: bool = True
+    can_seek: bool = False
+    notes: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Probe(Job):
+    files: Sequence[MediaFile]
+    fps: float | None
+
+    def run(self, worker: Worker, advance: Advance) -> Iterator[list[Facts | UnreadableError]]:
+        found: list[Facts | UnreadableError] = []
+        for file in self.files:
+            try:
+                found.append(Facts(picture_time(file.path)) if file.kind == "picture" else self._video(file.path))
+            except UnreadableError as error:
+                found.append(error)
+            advance(1)
+        yield found
+
+    def _video(self, path: Path) -> Facts:
+        with Video(path, self.fps) as video:
+            size = video.width, video.height
+            can_seek = getattr(video, "can_seek", False)
+            return Facts(video.recorded, video.duration, *size, video.fps, video.timed, can_seek, video.notes)
+
+
+@dataclass(frozen=True)
+class Hash(Job):
+    path: Path
+    size: int
+    """As it was listed, for the file may be growing."""
+
+    def run(self, worker: Worker, advance: Advance) -> Iterator[str]:
+        yield from prefix_fingerprints(self.path, [self.size], lambda _: advance(0))
+
+
+@dataclass(frozen=True)
+class ReadVideo(Job):
+    """The segments from `first` until `stop`, or until the file ends."""
+
+    path: Path
+    fps: float | None
+    length: float
+    first: int
+    stop: int | None
+
+    def run(self, worker: Worker, advance: Advance) -> Iterator[Segment]:
+        with Video(self.path, self.fps) as video:
+            yield from index_video(video, worker.engine, advance, self.length, self.first, self.stop)
+
+    def rest(self, result: Segment) -> Self | None:
+        is_over = result.following is None or (self.stop is not None and result.following >= self.stop)
+        return None if is_over else replace(self, first=result.following or 0)
+
+
+@dataclass
+class Still:
+    fingerprint: str
+    width: int
+    height: int
+    damage: str | None
+    observations: list[Observation] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class ReadPictures(Job):
+    files: Sequence[tuple[Path, str]]
+    """Each with its fingerprint, if that is known."""
+    are_crops: bool
+
+    def run(self, worker: Worker, advance: Advance) -> Iterator[list[Still | UnreadableError]]:
+        read: list[Still | UnreadableError] = []
+        found: dict[str, list[Observation]] = defaultdict(list)
+
+        def pictures() -> Iterator[tuple[str, np.ndarray]]:
+            for path, known in self.files:
+                try:
+                    content, picture = known or fingerprint(path), read_picture(path)
+                except UnreadableError as error:
+                    read.append(error)
+                else:
+                    is_copy, (height, width) = content in found, picture.pixels.shape[:2]
+                    read.append(Still(content, width, height, picture.damage, found[content]))
+                    if not is_copy:
+                        yield content, picture.pixels
+                advance(1)
+
+        subjects = crop_subjects(pictures()) if self.are_crops else photo_subjects(pictures(), worker.engine.spotter)
+        for observation in describe(subjects, worker.engine):
+            found[observation.source].append(observation)
+            advance(0)
+        yield read

@@ -1,0 +1,172 @@
+"""Hand queued jobs to one worker, watch it, and replace it when it crashes or hangs."""
+
+import threading
+from bisect import insort
+from collections import deque
+from concurrent.futures import Future, wait
+from dataclasses import dataclass, field
+from typing import Any
+
+from roadsift.errors import RoadsiftError
+from roadsift.workers.hosts import Host, Site
+from roadsift.workers.worker import PULSE, Job, LostError, News, Order, Setup, Told
+
+LANES = 2
+"""With two jobs at once, one keeps the cores busy while the other opens its file or waits for its last answers."""
+PATIENCE = 60.0
+"""A job has hung when it has not read a block, a frame or a picture, nor embedded a vehicle, for this many seconds."""
+_MOST_WAITING = 2
+_TICK = 0.25
+
+
+@dataclass(eq=False)
+class Ticket:
+    """A job that was submitted, and what has come of it so far."""
+
+    number: int
+    job: Job | None
+    is_suspect: bool = False
+    """A worker was lost with it, so it runs alone. If that one is lost too, the job is to blame."""
+    results: deque[Any] = field(default_factory=deque)
+    error: Exception | None = None
+    is_done: bool = False
+    is_dropped: bool = False
+
+    @property
+    def is_ready(self) -> bool:
+        return bool(self.results) or self.is_done
+
+
+@dataclass
+class Board:
+    """What a crew's threads share. They hold `changed` to touch it or its tickets."""
+
+    setup: Setup
+    changed: threading.Condition = field(default_factory=threading.Condition)
+    queue: list[Ticket] = field(default_factory=list)
+    told: list[tuple["Seat", Told]] = field(default_factory=list)
+    amount: float = 0.0
+    error: Exception | None = None
+    """What ends the run."""
+    is_closed: bool = False
+
+
+class Seat:
+    """The place of one worker, with a thread for each of its lanes."""
+
+    def __init__(self, site: Site, place: str, board: Board) -> None:
+        self._site, self._place, self._board = site, place, board
+        self.host: Host | None = None
+        self.ready_for: Setup | None = None
+        self.failure: str | None = None
+        """Why no worker can be had here."""
+        self._running, self._is_held, self._false_starts = 0, False, 0
+        self.threads = [threading.Thread(target=self._serve, args=[lane], daemon=True) for lane in range(LANES)]
+        for thread in self.threads:
+            thread.start()
+
+    def _serve(self, lane: int) -> None:
+        board = self._board
+        while True:
+            with board.changed:
+                while not (board.is_closed or self.failure or (ticket := self._take())):
+                    board.changed.wait()
+                if board.is_closed or self.failure:
+                    return
+                assert ticket
+                self._running, self._is_held, host = self._running + 1, ticket.is_suspect, self.host
+            try:
+                if isinstance(ticket.job, Setup):
+                    self._set_up(lane, ticket, ticket.job)
+                else:
+                    self._work(lane, ticket, host)
+            except Exception as error:  # The caller's thread raises it.
+                board.error = error
+            with board.changed:
+                self._running, self._is_held = self._running - 1, False
+                board.changed.notify_all()
+
+    def _take(self) -> Ticket | None:
+        queue = self._board.queue
+        if self._is_held or self._board.error:
+            return None
+        if self.ready_for != self._board.setup:
+            return None if self._running else Ticket(-1, self._board.setup, is_suspect=True)
+        return queue.pop(0) if queue and not (queue[0].is_suspect and self._running) else None
+
+    def _set_up(self, lane: int, ticket: Ticket, setup: Setup) -> None:
+        host = self.host = self.host or self._site.hire(self._place)
+        try:
+            self._follow(lane, ticket, host, patience=float("inf"))
+        except LostError as loss:
+            self._lose(host)
+            self._false_starts += 1
+            if self._false_starts > 1:
+                self.failure = f"The worker on {host.machine or 'this machine'} {loss} as it started or loaded models."
+            return
+        if ticket.error:
+            raise RoadsiftError(f"On {host.machine}: {ticket.error}") if host.machine else ticket.error
+        # One that is missing here too was deleted since it was listed.
+        if missing := [path for paths in ticket.results for path in paths if path.exists()]:
+            raise RoadsiftError(
+                f"The worker on {host.machine} cannot see {missing[0]}. Every machine needs the footage, and any "
+                "model that is a folder, at the same path."
+            )
+        self.ready_for, self._false_starts = setup, 0
+
+    def _work(self, lane: int, ticket: Ticket, host: Host | None) -> None:
+        assert host
+        try:
+            self._follow(lane, ticket, host, PATIENCE)
+        except LostError as loss:
+            with self._board.changed:
+                self._lose(host)
+                if ticket.job is None or ticket.is_dropped:
+                    ticket.is_done = True
+                elif ticket.is_suspect:
+                    ticket.error, ticket.is_done = loss, True
+                else:
+                    ticket.is_suspect = True
+                    insort(self._board.queue, ticket, key=lambda one: one.number)
+
+    def _lose(self, host: Host) -> None:
+        host.kill()
+        if self.host is host:
+            self.host = self.ready_for = None
+
+    def _follow(self, lane: int, ticket: Ticket, host: Host, patience: float) -> None:
+        """Time is counted in waits that ran out, so that none passes while the machine sleeps."""
+        assert ticket.job
+        board, stalled = self._board, 0.0
+        answer: Future[News] = host.ask(lane, ticket.job)
+        while True:
+            if stalled > patience:
+                raise LostError(f"made no progress for {patience:g} s")
+            if not wait([answer], _TICK).done:
+                stalled += _TICK
+                continue
+            news = answer.result()
+            stalled = 0.0 if news.has_moved or news.results else stalled + PULSE
+            with board.changed:
+                self._record(ticket, news)
+                if ticket.is_done:
+                    return
+                board.changed.wait_for(
+                    lambda: len(ticket.results) < _MOST_WAITING or self._is_over(ticket) or self.host is not host
+                )
+                order: Order = "stop" if self._is_over(ticket) else "go on"
+            answer = host.ask(lane, order)
+
+    def _is_over(self, ticket: Ticket) -> bool:
+        return ticket.is_dropped or self._board.is_closed
+
+    def _record(self, ticket: Ticket, news: News) -> None:
+        self._board.told += [(self, told) for told in news.told]
+        self._board.amount += news.amount
+        for result in news.results:
+            ticket.results.append(result)
+            ticket.job, ticket.is_suspect = ticket.job and ticket.job.rest(result), False
+        self._board.changed.notify_all()
+        if isinstance(news.error, LostError):
+            raise news.error
+        ticket.error, ticket.is_done = news.error, news.has_ended

@@ -8,6 +8,7 @@ from PIL import Image
 
 from roadsift import Library, UsageError
 from roadsift.inference.pixels import resized
+from roadsift.intake import using
 from roadsift.matching.vectors import unit
 from roadsift.models.ever import ReidNetwork
 from roadsift.store import tables
@@ -62,11 +63,11 @@ def test_an_interrupted_switch_leaves_the_old_embeddings_working(london_copy, mo
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(tables, "_WHOLE_ROWS", 16)
+        patch.setattr(using, "_A_COMMIT", 16)
         patch.setattr(tables.Store, "put_tracks", put_and_stop)
         london_copy.use(model)
     assert nearest(Library(london_copy.path)) == nearest(london_copy) == before
-    assert london_copy.use(model).tracks == len(london_copy.tracks()) > 16
+    assert london_copy.use(model).tracks == len(london_copy.tracks()) - 16 > 0
 
 
 def test_what_is_no_model_is_refused(london_copy, tmp_path):

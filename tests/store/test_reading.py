@@ -10,7 +10,7 @@ from roadsift.matching.whitening import joined
 from roadsift.search.identity import Identities
 from roadsift.search.ranking import Marks
 from roadsift.search.space import identity_space
-from roadsift.store import compact, snapshot, tables
+from roadsift.store import compact, snapshot
 from roadsift.store.timeline import Timeline
 
 UP = [(300, 560), (300, 60)]
@@ -50,7 +50,7 @@ def test_a_long_lived_reader_agrees_with_a_new_one_and_reads_only_what_is_new(st
 
 
 def test_threads_search_while_a_writer_adds_and_compacts(stage, monkeypatch):
-    monkeypatch.setattr(tables, "_MOST_FRAGMENTS", 2)
+    monkeypatch.setattr("roadsift.store.upkeep._EVERY", 2)
     stage.record(**traffic("a", 6))
     reader = Library(stage.path)
     with ThreadPoolExecutor(3) as pool:
@@ -95,7 +95,7 @@ def test_a_large_library_keeps_its_whitening_until_it_has_grown(stage, monkeypat
 
 
 def test_motion_is_worked_out_only_where_it_is_missing(stage, monkeypatch):
-    monkeypatch.setattr(moving, "_FEW", 10)
+    monkeypatch.setattr(moving, "_STEPS", (10, 20))
     stage.record(**traffic("a", 12))
     written, put = [], stage.store.put_motions
     monkeypatch.setattr(stage.store, "put_motions", lambda table: written.append(len(table)) or put(table))

@@ -68,6 +68,8 @@ class Plan:
     """The keys of those that go too."""
     times: dict[str, Stretch] = field(default_factory=dict)
     anchors: list[Anchor] = field(default_factory=list)
+    number: int = 0
+    """Its place among the library's forgettings, once it has begun."""
 
 
 def digest_of(*selectors: object) -> str:

@@ -1,13 +1,15 @@
 """Store the motion of the tracks that lack it.
 
-What is missing is read from the library itself, so a run that was interrupted is mended by the next.
+What is stored follows from the library's tracks and sources alone, and not from when this was called. So a run that
+was interrupted is mended by the next, and ends as an unbroken one would.
 """
 
-from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from roadsift.store import rows
 from roadsift.store.tables import Store
@@ -18,43 +20,88 @@ from roadsift.tracks.scene import Scene
 from roadsift.tracks.sequences import motion_sequences
 
 _SAMPLE = 1000
-# A camera's scene is fitted again after any change while it has few tracks, then whenever they double, then never.
-_FEW, _ENOUGH = 250, 4000
+_STEPS = (512, 1024, 2048, 4096)
+"""A scene is fitted to the earliest files that reach the highest of these that its tracks do, or else to all.
+
+Later footage therefore changes it a few times, and then never.
+"""
 _A_COMMIT = 8192
 
 
-def store_motion(store: Store, timeline: Timeline) -> None:
-    """A file is described as a whole, because its tracks are each other's neighbours."""
-    saved = {scene["key"]: scene for scene in store.read("scenes", None)}
-    judged_by, (_, files) = timeline.scenes(), timeline.source_column("fingerprint")
-    for (camera, width, height), slots in _views_of_the_road(timeline).items():
-        key = f"{width}x{height} {camera}"
-        fitted_to = saved[key]["tracks"] if key in saved else 0
-        if len(slots) != fitted_to if fitted_to < _FEW else fitted_to < _ENOUGH and len(slots) >= 2 * fitted_to:
-            sample = slots[np.argsort(timeline.stamps[slots])[:_SAMPLE]]
-            values = Scene.fit(_read(timeline, sample)[1], (width, height)).vector().tolist()
-            saved[key] = {"key": key, "tracks": len(slots), "values": values}
-            store.put_scenes([saved[key]])
-        scene, stamp = Scene.from_vector(saved[key]["values"]), rows.stamp(saved[key]["values"])
-        stale = slots[np.isin(files[slots], files[slots[judged_by[slots] != stamp]])]
-        for some in _whole_files(stale, files):
-            tracks, paths = _read(timeline, some)
-            edges = np.flatnonzero(np.diff(files[some], prepend=-1, append=-1))
-            parts = map(slice, edges[:-1], edges[1:])
-            store.put_motions(pa.concat_tables(_described(tracks[part], paths[part], scene, stamp) for part in parts))
+@dataclass(frozen=True)
+class View:
+    """The videos of one camera at one picture size, as rows of the timeline's sources."""
+
+    size: tuple[int, int]
+    files: np.ndarray
+    tracks: int
+    earliest: np.ndarray
+    """Those that its scene is fitted to."""
+    stamp: int
+    """Of the tracks of those."""
 
 
-def _views_of_the_road(timeline: Timeline) -> dict[tuple[str, int, int], np.ndarray]:
-    """The tracks of videos, by the key of the camera and the size of the picture."""
-    (kinds, files), slots = timeline.source_column("kind"), np.flatnonzero(timeline.stored)
-    slots = slots[np.argsort(files[slots], kind="stable")]
-    bounds = files[slots].searchsorted(np.arange(len(kinds) + 1))
-    views = zip(*(timeline.source_column(name)[0].to_pylist() for name in ("camera", "width", "height")), strict=True)
-    found = defaultdict(list)
-    for view, kind, first, last in zip(views, kinds.to_pylist(), bounds[:-1], bounds[1:], strict=True):
-        if kind == "video" and first < last:
-            found[view].append(slots[first:last])
-    return {view: np.concatenate(parts) for view, parts in found.items()}
+def store_motion(store: Store, timeline: Timeline, for_now: bool = False) -> None:
+    """A file is described as a whole, because its tracks are each other's neighbours.
+
+    `for_now` leaves the scenes of large cameras as they are. Earlier footage that arrives file by file would have all
+    their tracks described again each time, so it is for calls that another will follow.
+    """
+    saved, views = {scene["key"]: scene for scene in store.read("scenes", None)}, views_of_the_road(timeline)
+    fingerprints, files = timeline.source_column("fingerprint")
+    fitted = [
+        _fitted(key, view, timeline)
+        for key, view in views.items()
+        if key not in saved or not (saved[key]["tracks"] == view.stamp or (for_now and view.tracks > 2 * _STEPS[-1]))
+    ]
+    store.put_scenes(fitted)
+    store.remove_scenes(saved.keys() - views.keys())
+    saved |= {scene["key"]: scene for scene in fitted}
+
+    numbers = np.full(len(fingerprints) + 1, -1)
+    for number, view in enumerate(views.values()):
+        numbers[view.files] = number
+    scenes = [Scene.from_vector(saved[key]["values"]) for key in views]
+    stamps = np.array([*(rows.stamp(saved[key]["values"]) for key in views), 0])
+    wrong = timeline.stored & (numbers[files] >= 0) & (timeline.scenes() != stamps[numbers[files]])
+    stale = np.flatnonzero(timeline.stored & np.isin(files, files[wrong], kind="table"))
+    # The order of a file's tracks settles ties between neighbours.
+    for some in _whole_files(stale[np.lexsort([timeline.stamps[stale], files[stale]])], files):
+        tracks, paths = _read(timeline, some)
+        edges, of_view = np.flatnonzero(np.diff(files[some], prepend=-1, append=-1)), numbers[files[some]]
+        parts = zip(map(slice, edges[:-1], edges[1:]), of_view[edges[:-1]], strict=True)
+        described = (_described(tracks[part], paths[part], scenes[at], int(stamps[at])) for part, at in parts)
+        store.put_motions(pa.concat_tables(described))
+
+
+def views_of_the_road(timeline: Timeline) -> dict[str, View]:
+    """Those with tracks, by the key of their scene."""
+    names = ["camera", "width", "height", "start", "fingerprint", "kind"]
+    sources = pa.table({name: timeline.source_column(name)[0] for name in names})
+    files = timeline.source_column("kind")[1][timeline.stored]
+    counts, sums = np.bincount(files, minlength=len(sources)), np.zeros(len(sources), np.int64)
+    np.add.at(sums, files, timeline.stamps[timeline.stored])
+    sources = sources.append_column("row", pa.array(np.arange(len(sources))))
+    videos = sources.filter(pc.and_(pc.equal(sources["kind"], "video"), pa.array(counts > 0)))
+    in_time = videos.sort_by([("start", "ascending"), ("fingerprint", "ascending")])
+    groups = in_time.group_by(names[:3], use_threads=False).aggregate([("row", "list")])
+    views = {}
+    for group, listed in zip(groups.select(names[:3]).to_pylist(), groups["row_list"], strict=True):
+        own = listed.values.to_numpy()
+        so_far = counts[own].cumsum()
+        wanted = max((step for step in _STEPS if step <= so_far[-1]), default=so_far[-1])
+        earliest, size = own[: so_far.searchsorted(wanted) + 1], (group["width"], group["height"])
+        view = View(size, own, int(so_far[-1]), earliest, int(sums[earliest].sum()))
+        views["{width}x{height} {camera}".format(**group)] = view
+    return views
+
+
+def _fitted(key: str, view: View, timeline: Timeline) -> rows.Row:
+    """A scene's `tracks` is the stamp of those that it was fitted to."""
+    slots = np.flatnonzero(timeline.stored & np.isin(timeline.source_column("kind")[1], view.earliest, kind="table"))
+    sample = slots[np.argsort(timeline.stamps[slots])[:_SAMPLE]]
+    values = Scene.fit(_read(timeline, sample)[1], view.size).vector().tolist()
+    return {"key": key, "tracks": view.stamp, "values": values}
 
 
 def _whole_files(slots: np.ndarray, files: np.ndarray) -> Iterator[np.ndarray]:

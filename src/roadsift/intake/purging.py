@@ -7,6 +7,7 @@ from dataclasses import replace
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from roadsift.files import UNFINISHED
 from roadsift.intake.forgetting import Plan
 from roadsift.intake.joining import store_joins
 from roadsift.intake.moving import store_motion
@@ -17,8 +18,6 @@ from roadsift.store.records import CLIPS, INDEXES, WHITENING
 from roadsift.store.tables import Store, labels_table
 
 _JOURNAL = ".forgetting.json"
-_UNFINISHED = "." + "[0-9a-f]" * 32 + "*"
-"""What `replacing` leaves when a process is killed."""
 
 
 def is_unfinished(store: Store) -> bool:
@@ -32,12 +31,14 @@ def interrupted(store: Store) -> Plan | None:
 
 def purge(plan: Plan, store: Store, reader: Reader) -> None:
     """For the library's one writer."""
-    write_record(store.folder / _JOURNAL, plan)
+    if not plan.number:
+        plan.number = store.edits.read().forgettings + 1
+        write_record(store.folder / _JOURNAL, plan)
     store.drop_unused()
     _purge_tables(plan, store)
     with store.edits.changing() as edits:
         _purge_edits(plan, edits)
-        for path in [*store.folder.glob(_UNFINISHED), store.folder / WHITENING]:
+        for path in [*store.folder.glob(UNFINISHED), store.folder / WHITENING]:
             path.unlink(missing_ok=True)
     for name in (CLIPS, INDEXES):
         if (store.folder / name).exists():
@@ -46,6 +47,8 @@ def purge(plan: Plan, store: Store, reader: Reader) -> None:
     write_models(store.folder, store.models)
     store_motion(store, reader.timeline())
     store_joins(store, reader.timeline())
+    for name in ("joins", "passes"):
+        store.rewrite(name, lambda batch: pa.repeat(True, len(batch)))  # the rows that were just replaced
     (store.folder / _JOURNAL).unlink()
 
 
@@ -64,8 +67,7 @@ def _purge_tables(plan: Plan, store: Store) -> None:
     for name in ("tracks", *map(labels_table, store.models.labellers)):
         store.rewrite(name, kept)
     # The motion of a track tells of its neighbours, and a scene and a background come from any of the footage.
-    for name in ("motions", "joins"):
-        store.rewrite(name, lambda batch: pc.and_(kept(batch), other_file(batch)))
+    store.rewrite("motions", lambda batch: pc.and_(kept(batch), other_file(batch)))
     scenes = [row["key"] for row in store.read("scenes", ["key"]) if row["key"].partition(" ")[2] in plan.cameras]
     store.rewrite("scenes", _lacking("key", scenes))
     cameras = [camera for key, camera in store.cameras().items() if key in plan.cameras]
@@ -84,7 +86,7 @@ def _purge_edits(plan: Plan, edits: Edits) -> None:
     for key in plan.emptied:
         edits.layouts.pop(key, None)
         edits.forgotten_times.pop(key, None)
-    edits.forgettings += 1
+    edits.forgettings = plan.number
 
 
 def _lacking(column: str, values: Collection[str]) -> Callable[[pa.RecordBatch], pa.Array]:

@@ -6,7 +6,10 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 
+import numpy as np
+
 from roadsift.errors import UsageError
+from roadsift.files import replacing
 from roadsift.inference.embedder import start_texture
 from roadsift.inference.runner import Runner, load_runner
 from roadsift.intake.labelling import store_labels, unlabelled
@@ -14,12 +17,13 @@ from roadsift.models.choice import DEFAULT_MODELS, ROLES, ModelRef, Models
 from roadsift.models.folder import CONFIG, WEIGHTS, read_config
 from roadsift.models.weights import pin
 from roadsift.progress import Advance, Progress
+from roadsift.store import rows
 from roadsift.store.manifest import kept_model
-from roadsift.store.tables import Store
+from roadsift.store.tables import Store, tracks_table
 from roadsift.store.timeline import Timeline
 from roadsift.tracks.track import Observation
 
-_AHEAD = 128
+_AHEAD, _A_COMMIT = 128, 512
 
 
 @dataclass(frozen=True)
@@ -34,11 +38,11 @@ class UseReport:
 
 
 def use_model(store: Store, timeline: Timeline, folder: Path, device: str, progress: Progress) -> UseReport:
-    """The manifest is written last, so until then the library works as before."""
+    """The manifest is written last, so until then the library works as before, and a rerun carries on."""
     before = store.models
     if not folder.is_dir() and str(folder).lower() == "default":
         models = replace(before, **{role: getattr(DEFAULT_MODELS, role) for role in ROLES.values()})
-        store.drop_unused()
+        store.drop_unused(coming=models)
         return UseReport("default", models != before, _switch(store, timeline, models, device, progress))
     config = read_config(folder, *ROLES)
     if config.task == "retrieval":
@@ -47,7 +51,7 @@ def use_model(store: Store, timeline: Timeline, folder: Path, device: str, progr
         TunedModel(folder).check(before.embedder)
     model = kept_model(store.folder, pin(str(folder)).revision)
     models, labelled = replace(before, **{ROLES[config.task]: model}), 0
-    store.drop_unused(but=model)
+    store.drop_unused(coming=models)
     if models != before:
         _copy(folder, model)
     try:
@@ -63,21 +67,34 @@ def use_model(store: Store, timeline: Timeline, folder: Path, device: str, progr
 
 
 def _copy(folder: Path, model: ModelRef) -> None:
-    Path(model.name).mkdir(parents=True, exist_ok=True)
     for name in (CONFIG, WEIGHTS):
-        shutil.copyfile(folder / name, Path(model.name, name))
+        with replacing(Path(model.name, name)) as copy:
+            shutil.copyfile(folder / name, copy)
 
 
 def _switch(store: Store, timeline: Timeline, models: Models, device: str, progress: Progress) -> int:
     """Returns the number of tracks that had to be embedded again."""
-    if models.identity == store.models.identity:
-        if models != store.models:
-            store.switch(models)
-        return 0
-    runner, count = load_runner("identity", models.identity, device, progress), int(timeline.stored.sum())
-    with progress.task("Re-embedding tracks", count, "pictures") as advance:
-        store.switch(models, _reembedded(store.observations(), runner, advance))
+    count = 0
+    if models.identity != store.models.identity:
+        count = _embed_again(timeline, Store(store.folder, models), device, progress)
+    if models != store.models:
+        store.switch(models)
     return count
+
+
+def _embed_again(timeline: Timeline, successor: Store, device: str, progress: Progress) -> int:
+    """Fill the other model's table. What an interrupted `use` put there is kept, unless the track has changed since."""
+    runner = load_runner("identity", successor.models.identity, device, progress)
+    done = successor.snapshot(tracks_table(successor.models)).listed(["id", "stamp"])
+    is_current = np.isin(done["stamp"].to_numpy(), timeline.stamps[timeline.stored])
+    successor.remove_ids(done["id"].filter(~is_current).to_pylist())
+    slots = np.flatnonzero(timeline.stored & ~np.isin(timeline.stamps, done["stamp"].to_numpy()))
+    with progress.task("Re-embedding tracks", len(slots), "pictures") as advance:
+        for first in range(0, len(slots), _A_COMMIT):
+            batches = timeline.fetch(slots[first : first + _A_COMMIT], rows.TRACKS.names)
+            stored = (rows.observation_of(row) for _, batch in batches for row in batch.to_pylist())
+            successor.put_tracks(list(_reembedded(stored, runner, advance)))
+    return len(slots)
 
 
 def _reembedded(observations: Iterator[Observation], runner: Runner, advance: Advance) -> Iterator[Observation]:

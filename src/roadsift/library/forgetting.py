@@ -37,7 +37,7 @@ class Forgetter(Part):
         if dry_run:
             earlier = interrupted(self._store)
             return (earlier if earlier and earlier.asked == asked else planned()).report
-        with self._store.writing():
+        with self._store.writing("forgetting"):
             if (earlier := self.finish()) and earlier.asked == asked:
                 return earlier.report
             if (plan := planned()).cameras:

@@ -4,9 +4,8 @@ It has a lock of its own, so a running `index` does not hold it up.
 """
 
 import json
-import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -15,8 +14,8 @@ from typing import Any, TypeVar
 from filelock import FileLock, Timeout
 from pydantic import TypeAdapter
 
-from roadsift.errors import RoadsiftError
-from roadsift.files import replacing
+from roadsift.errors import BusyError, RoadsiftError
+from roadsift.files import replacing, unwritable
 from roadsift.store.rows import stamp
 from roadsift.tracks.anchors import Anchor
 
@@ -69,7 +68,7 @@ class Edits:
 
     @cached_property
     def corrections_stamp(self) -> int:
-        return stamp(self.types, self.struck, self.merges)
+        return stamp(self.types, self.struck, self.merges, self.verdicts)
 
     def tracks_named(self) -> set[str]:
         lists = [*self.merges, *(verdict.tracks for verdict in self.verdicts), self.types, self.struck]
@@ -113,15 +112,20 @@ class EditsFile:
     @contextmanager
     def changing(self) -> Iterator[Edits]:
         """Edits to change in place, while other writers wait. If the block fails, nothing is saved."""
-        try:
-            lock = FileLock(self._path.with_name(".editor"), timeout=_LONGEST_WAIT).acquire()
-        except Timeout:
-            raise RoadsiftError(f"Another roadsift is not letting go of {self._path}. Try again.") from None
-        with lock:
+        with self.held():
             yield (edits := self._parsed(self._content()))
             edits.anchors = {one: edits.anchors[one] for one in sorted(edits.tracks_named() & edits.anchors.keys())}
             if edits != self.read():
                 write_record(self._path, edits)
+
+    def held(self) -> AbstractContextManager[object]:
+        """Keep others from changing them."""
+        try:
+            return FileLock(self._path.with_name(".editor"), timeout=_LONGEST_WAIT).acquire()
+        except Timeout:
+            raise BusyError(f"Another roadsift is not letting go of {self._path}. Try again.") from None
+        except OSError as error:
+            raise unwritable(self._path, error) from error
 
     def _content(self) -> bytes | None:
         return self._path.read_bytes() if self._path.exists() else None
@@ -138,8 +142,6 @@ def parse_record(content: bytes, kind: type[_Record], path: Path) -> _Record:
 
 
 def write_record(path: Path, record: Any) -> None:
-    """A dataclass as JSON, whole even after a power cut."""
-    with replacing(path) as unfinished, unfinished.open("w") as file:
-        file.write(json.dumps(asdict(record)))
-        file.flush()
-        os.fsync(file.fileno())
+    """A dataclass as JSON."""
+    with replacing(path) as unfinished:
+        unfinished.write_text(json.dumps(asdict(record)))

@@ -34,6 +34,11 @@ def read_models(folder: Path) -> Models | None:
         raise RoadsiftError(f"{path} is damaged. Restore it from a backup.") from error
 
 
+def is_outdated(folder: Path) -> bool:
+    """Whether a library is of an earlier format, whose programs must not write to it once this one has."""
+    return json.loads((folder / _NAME).read_bytes())["format"] < FORMAT
+
+
 def written_at(folder: Path) -> int:
     """Changes each time that the models do."""
     return (folder / _NAME).stat().st_mtime_ns

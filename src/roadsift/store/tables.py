@@ -3,31 +3,30 @@
 import os
 import shutil
 import threading
-import uuid
-import warnings
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import timedelta
 from functools import cached_property
-from itertools import islice
 from pathlib import Path
+from typing import Literal
 
 import pyarrow as pa
-from filelock import FileLock, Timeout
+import pyarrow.compute as pc
 
 # Lance reads this on import. Without it, routine events are logged over the progress bar.
 os.environ.setdefault("LANCEDB_LOG", "error")
 
 import lancedb
 
-from roadsift.errors import BusyError, UsageError
+from roadsift.errors import UsageError
 from roadsift.models.choice import ROLES, ModelRef, Models
-from roadsift.store import rows
+from roadsift.store import commits, litter, rows, writer
 from roadsift.store.edits import EditsFile
-from roadsift.store.manifest import kept_model, read_models, write_models, written_at
+from roadsift.store.manifest import is_outdated, kept_model, read_models, write_models, written_at
 from roadsift.store.records import Camera, Source
 from roadsift.store.snapshot import Snapshot
+from roadsift.store.upkeep import Upkeep
 from roadsift.tracks.track import Observation
 
 _KEYS = {"sources": "fingerprint", "cameras": "key", "scenes": "key"}
@@ -36,12 +35,11 @@ _SCHEMAS = {
     "tracks": rows.TRACKS,
     "motions": rows.MOTIONS,
     "joins": rows.JOINS,
+    "passes": rows.PASSES,
     "labels": rows.LABELS,
 }
 _BATCH, _WHOLE_ROWS = 4096, 512
-_MOST_FRAGMENTS = 64
-_LONGEST_READ = timedelta(minutes=1)
-_REMOVED = ".removed-"
+_NAMING = ("fingerprint", "key", "id", "source")
 
 
 class Store:
@@ -53,20 +51,23 @@ class Store:
         """Changes when the library takes up other models."""
 
     @contextmanager
-    def writing(self) -> Iterator[None]:
-        """Be the one writer, creating the library if need be. Readers are not held up."""
-        self.folder.mkdir(parents=True, exist_ok=True)
-        try:
-            lock = FileLock(self.folder / ".writer", timeout=0).acquire()
-        except Timeout:
-            raise BusyError(f"Another roadsift is writing to {self.folder}. Try again when it is done.") from None
-        with lock:
-            recorded = read_models(self.folder)
-            if recorded is None:
-                write_models(self.folder, self.models)
-            elif recorded != self.models:
+    def writing(self, doing: str = "changing it") -> Iterator[None]:
+        """Be the one writer, creating the library if need be. Readers are not held up.
+
+        `doing` is what a second writer is told, such as "indexing".
+        """
+        read_models(self.folder)  # refuses a newer library before a lock is made in it
+        with writer.sole_writer(self.folder):
+            if (recorded := read_models(self.folder)) not in (None, self.models):
                 raise UsageError(f"{self.folder} was filled by other models, and the two cannot be mixed.")
-            yield
+            litter.sweep(self.folder, self.edits)
+            if recorded is None or is_outdated(self.folder):
+                write_models(self.folder, self.models)
+            commits.conclude(self.folder, self._try_reading)
+            if writer.was_cut_short(self.folder):
+                self._recover()
+            with writer.announced(self.folder, doing):
+                yield
 
     def follow_manifest(self) -> bool:
         """Take up the models that another process may have switched to. False if there is no library."""
@@ -120,8 +121,14 @@ class Store:
     def put_motions(self, motions: pa.Table) -> None:
         self._put("motions", motions)
 
-    def put_joins(self, joins: pa.Table) -> None:
-        self._put("joins", joins)
+    def remove_scenes(self, keys: Collection[str]) -> None:
+        self._delete("scenes", "key", keys)
+
+    def put_derived(self, name: Literal["joins", "passes"], table: pa.Table) -> None:
+        self._put(name, table)
+
+    def remove_derived(self, name: Literal["joins", "passes"], ids: Collection[str]) -> None:
+        self._delete(name, "id", ids)
 
     def put_labels(self, model: ModelRef, labels: pa.Table) -> None:
         self._put(labels_table(model), labels)
@@ -130,29 +137,27 @@ class Store:
         for batch in self._batches("tracks", None, size=_WHOLE_ROWS):
             yield from map(rows.observation_of, batch.to_pylist())
 
-    def switch(self, models: Models, observations: Iterable[Observation] = ()) -> None:
-        """Take up other models, with all the tracks if the identity model changes. Until then, the old ones serve."""
-        successor, remaining = Store(self.folder, models), iter(observations)
-        while some := list(islice(remaining, _WHOLE_ROWS)):
-            successor.put_tracks(some)
+    def remove_ids(self, ids: Collection[str]) -> None:
+        self._delete("tracks", "id", ids)
+
+    def switch(self, models: Models) -> None:
+        """Take up other models, whose tables are ready."""
         write_models(self.folder, models)
         self.follow_manifest()
         self.drop_unused()
 
-    def drop_unused(self, but: ModelRef | None = None) -> None:
-        """Delete the tables and copies of models that are not in use. One model may keep its copy and its labels."""
-        used = [*self.models.by_role().values(), *filter(None, [but])]
-        tables = {tracks_table(self.models), *map(labels_table, used)}
+    def drop_unused(self, coming: Models | None = None) -> None:
+        """Delete the tables and copies of models that are neither in use nor being taken up."""
+        choices = [self.models, coming or self.models]
+        used = [model for models in choices for model in models.by_role().values()]
+        tables = {*map(tracks_table, choices), *map(labels_table, used)}
         for folder in [*self.folder.glob("tracks-*.lance"), *self.folder.glob("labels-*.lance")]:
             if folder.stem not in tables:
                 self._tables.pop(folder.stem, None)
-                # Moved aside first, or an interruption would leave half a table that looks whole.
-                folder.rename(self.folder / f"{_REMOVED}{uuid.uuid4().hex}")
+                litter.discard(folder)
         for folder in self.folder.glob("models/*"):
             if str(folder) not in (kept_model(self.folder, model.revision).name for model in used):
                 shutil.rmtree(folder)
-        for folder in self.folder.glob(f"{_REMOVED}*"):
-            shutil.rmtree(folder)
 
     def remove_sources(self, fingerprints: Collection[str]) -> None:
         # The source goes first: tracks without one are never shown, while the reverse would look finished.
@@ -160,23 +165,22 @@ class Store:
         self.remove_tracks(fingerprints)
 
     def remove_tracks(self, sources: Collection[str]) -> None:
-        for name in ("motions", "joins", *(folder.stem for folder in self.folder.glob("labels-*.lance")), "tracks"):
+        for name in ("motions", *(folder.stem for folder in self.folder.glob("labels-*.lance")), "tracks"):
             self._delete(name, "source", sources)
 
     def rewrite(self, name: str, kept: Callable[[pa.RecordBatch], pa.Array]) -> None:
-        """Leave on disk only some rows of a table. Deleting and compacting would only mark the others."""
+        """Leave on disk only some rows of a table, chosen by key or source. Deleting would only mark the others."""
         if (table := self._table(name)) is None:
-            shutil.rmtree(self.folder / f"{self._stored_as(name)}.lance", ignore_errors=True)
+            shutil.rmtree(self._path(name), ignore_errors=True)
             return
-        batches = (batch.filter(kept(batch)) for batch in self._batches(name, None, size=_WHOLE_ROWS))
-        table.add(pa.RecordBatchReader.from_batches(table.schema, batches), mode="overwrite")
-        # LanceDB warns that readers of an older version will fail. Ours then read again.
-        with warnings.catch_warnings(action="ignore", category=UserWarning):
-            table.optimize(cleanup_older_than=timedelta(0), delete_unverified=True)
+        query = table.search().select([column for column in _NAMING if column in table.schema.names])
+        batches = query.with_row_id(True).limit(None).to_batches(_BATCH)
+        gone = [row for batch in batches for row in batch["_rowid"].filter(pc.invert(kept(batch))).to_pylist()]
+        self._upkeep(name, table).erase(gone)
 
     def versions(self) -> dict[str, int]:
         """Of each table that readers use."""
-        names = ["sources", "cameras", tracks_table(self.models), "motions", "joins"]
+        names = ["sources", "cameras", tracks_table(self.models), "motions", "joins", "passes"]
         names += map(labels_table, self.models.labellers)
         found = {name: table.version for name in names if (table := self._table(name)) is not None}
         edits = self.edits.read()
@@ -197,41 +201,66 @@ class Store:
     def _put(self, name: str, data: pa.Table) -> None:
         if not len(data):
             return
-        if (table := self._table(name)) is None:
-            self._connection.create_table(self._stored_as(name), data)
-        else:
-            table.merge_insert(_KEYS.get(name, "id")).when_matched_update_all().when_not_matched_insert_all().execute(
-                data
-            )
-            _compact(table)
+        table = self._table(name)
+        with commits.committing(self._path(name)):
+            if table is None:
+                self._connection.create_table(self._stored_as(name), data)
+                return
+            merge = table.merge_insert(_KEYS.get(name, "id"))
+            merge.when_matched_update_all().when_not_matched_insert_all().execute(data)
+        self._upkeep(name, table).after_commit()
 
     def _delete(self, name: str, column: str, values: Collection[str]) -> None:
         table = self._table(name)
         # Deleting nothing would still make a new version.
         if values and table is not None and table.count_rows(_among(column, values)):
-            table.delete(_among(column, values))
+            with commits.committing(self._path(name)):
+                table.delete(_among(column, values))
+            self._upkeep(name, table).after_commit()
+
+    def _upkeep(self, name: str, table: lancedb.table.Table) -> Upkeep:
+        keys = ["id", "source"] if name.startswith("tracks") else [_KEYS.get(name, "id")]
+        return Upkeep(table, self._path(name), keys)
+
+    def _recover(self) -> None:
+        """Remove what a writer that was cut short may have left: tracks without a source, and files of no version."""
+        known = {row["fingerprint"] for row in self.read("sources", ["fingerprint"])}
+        named = {one for batch in self.track_batches(["source"]) for one in batch["source"].unique().to_pylist()}
+        self.remove_tracks(named - known)
+        for name in [folder.stem for folder in self.folder.glob("*.lance")]:
+            if (table := self._table(name)) is not None:
+                self._upkeep(name, table).tidy()
+
+    def _try_reading(self, name: str) -> None:
+        """Opens each file of a table's latest version."""
+        table = lancedb.connect(self.folder).open_table(name)
+        table.search().select([_KEYS.get(name, "id")]).limit(None).to_arrow()
+        for index in table.list_indices():
+            table.count_rows(f"{index.columns[0]} > ''")
 
     def _table(self, name: str) -> lancedb.table.Table | None:
         name = self._stored_as(name)
         tables = self._tables
         # A table whose creation was interrupted has a folder but no version.
-        if name not in tables and any((self.folder / f"{name}.lance/_versions").glob("*.manifest")):
-            tables[name] = self._connection.open_table(name)
+        if name not in tables and self._path(name).exists():
+            connection = self._connection
+            if commits.manifests(self._path(name)):
+                tables[name] = connection.open_table(name)
         return tables.get(name)
 
     def _stored_as(self, name: str) -> str:
         return tracks_table(self.models) if name == "tracks" else name
 
+    def _path(self, name: str) -> Path:
+        return self.folder / f"{self._stored_as(name)}.lance"
+
     @cached_property
     def _connection(self) -> lancedb.DBConnection:
+        # After a power cut, the first to read may have a torn commit to take back.
+        if commits.is_open(self.folder):
+            with suppress(OSError), writer.lock(self.folder, patience=0):
+                commits.conclude(self.folder, self._try_reading)
         return lancedb.connect(self.folder, read_consistency_interval=timedelta(0))
-
-
-def _compact(table: lancedb.table.Table) -> None:
-    """Compacting rewrites the table, so the larger that is, the more fragments it is left to gather."""
-    fragments = table.stats()["fragment_stats"]["num_small_fragments"]  # type: ignore[index]
-    if fragments > max(_MOST_FRAGMENTS, table.count_rows() // 256):
-        table.optimize(cleanup_older_than=_LONGEST_READ)
 
 
 def tracks_table(models: Models) -> str:

@@ -8,9 +8,10 @@ from roadsift import Library
 from roadsift.intake import moving
 from roadsift.matching.whitening import joined
 from roadsift.search.identity import Identities
+from roadsift.search.indexes import Indexes
 from roadsift.search.ranking import Marks
 from roadsift.search.space import identity_space
-from roadsift.store import compact, snapshot
+from roadsift.store import snapshot
 from roadsift.store.timeline import Timeline
 
 UP = [(300, 560), (300, 60)]
@@ -44,8 +45,8 @@ def test_a_long_lived_reader_agrees_with_a_new_one_and_reads_only_what_is_new(st
     stage.store._table("tracks").optimize()
     with monkeypatch.context() as patch:
         patch.setattr(snapshot.Snapshot, "at", lambda one, rows, names: asked.append(len(rows)) or at(one, rows, names))
-        reader._reader.timeline().vectors("look")
-    assert asked == [5, 5]
+        assert Indexes(reader._reader.timeline()).looks.width == 32
+    assert asked == [5, 5, 5]  # motions, tracks and looks
     assert answers(reader, "b0") == answers(Library(stage.path), "b0")
 
 
@@ -68,20 +69,18 @@ def test_threads_search_while_a_writer_adds_and_compacts(stage, monkeypatch):
         assert (seen == sorted(seen), seen[-1], {count % 6 for count in seen}) == (True, 30, {0})
 
 
-def test_bytes_in_memory_give_the_cosines_of_plain_whitening(stage, monkeypatch):
-    monkeypatch.setattr(compact, "_BLOCK", 16)
+def test_the_index_gives_the_cosines_of_plain_whitening(stage, monkeypatch):
     monkeypatch.setattr(snapshot, "_BATCH", 10)
     stage.record(kind="crop", **traffic("a", 45))
     stage.record(kind="crop", camera="exit", **traffic("b", 30))
     timeline, stored = Timeline(stage.store), {one.id: one for one in stage.store.observations()}
-    space, none = identity_space(timeline), Marks(np.empty(0, int), np.empty(0, bool))
+    space, none = identity_space(Indexes(timeline)), Marks(np.empty(0, int), np.empty(0, bool))
     features = np.array([joined(stored[name].look, stored[name].texture) for name in timeline.ids.to_pylist()])
-    plain, identities = space.whitening(features, timeline.camera_numbers), Identities(timeline, space)
-    assert timeline.vectors("look").blocks[0].codes.dtype == np.uint8
-    assert identities.like_track(3, none).cosines == pytest.approx(plain @ plain[3], abs=0.02)
+    plain, identities = space.whitening(features, timeline.camera_numbers), Identities(Indexes(timeline), space)
+    assert identities.like_track(3, none).cosines(np.arange(75), False) == pytest.approx(plain @ plain[3], abs=0.001)
     photo = space.whitening(joined(stored["a9"].look, stored["a9"].texture), timeline.camera_numbers)
     found = identities.like_photo(stored["a9"].look, stored["a9"].texture, none)
-    assert found.cosines == pytest.approx((plain * photo).sum(1), abs=0.02)
+    assert found.cosines(np.arange(75), False) == pytest.approx((plain * photo).sum(1), abs=0.001)
 
 
 def test_a_large_library_keeps_its_whitening_until_it_has_grown(stage, monkeypatch):
@@ -89,7 +88,7 @@ def test_a_large_library_keeps_its_whitening_until_it_has_grown(stage, monkeypat
     spaces = []
     for camera, prefix, count in (("gate", "a", 40), ("gate", "b", 2), ("exit", "c", 4), ("gate", "d", 12)):
         stage.record(kind="crop", camera=camera, **traffic(prefix, count))
-        spaces.append(identity_space(Timeline(stage.store)))
+        spaces.append(identity_space(Indexes(Timeline(stage.store))))
     assert [space.counts.tolist() for space in spaces] == [[40], [40], [4, 40], [4, 54]]
     assert spaces[0].keys[0] == spaces[2].keys[1] != spaces[3].keys[1]
 

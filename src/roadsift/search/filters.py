@@ -1,6 +1,6 @@
 """Narrow the tracks by what users give: cameras, times, colours, types, motion, labels and a region."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import TypedDict
@@ -13,10 +13,12 @@ from roadsift.footage.times import parse_time, zone_named
 from roadsift.language.motions import Motion
 from roadsift.language.reading import read
 from roadsift.models.folder import read_config
+from roadsift.search.indexes import Indexes
+from roadsift.search.limits import MOST_CHARACTERS, MOST_NAMES
 from roadsift.search.movement import motion_fits
-from roadsift.store.timeline import Timeline
-from roadsift.tracks.labels import COLOURS, TYPES, UNKNOWN
-from roadsift.tracks.motion import COLUMNS, TURNS
+from roadsift.store.arrays import run_of
+from roadsift.store.timeline import NAMES, Timeline
+from roadsift.tracks.motion import TURNS
 from roadsift.tracks.regions import passing, polygon
 
 Moment = str | datetime | None
@@ -55,18 +57,19 @@ def select(timeline: Timeline, filters: Filters) -> np.ndarray:
         raise UsageError(f"There is no filter called '{min(unknown)}'. They are: {', '.join(Filters.__annotations__)}.")
     chosen, cameras = timeline.present.copy(), cameras_named(timeline, filters.get("camera"))
     if cameras:
-        chosen &= np.isin(timeline.cameras, cameras)[timeline.camera_numbers]
+        chosen &= np.isin(timeline.cameras, cameras).take(timeline.camera_numbers)
     after, before = times_of(timeline, filters)
     if after:
         chosen &= timeline.ends >= after.timestamp()
     if before:
         chosen &= timeline.starts < before.timestamp()
-    if names := listed(filters.get("colour")):
-        chosen &= _likeliest_is(names, "colour", (*COLOURS, UNKNOWN), timeline.probabilities("colours"))
-    if names := listed(filters.get("type")):
-        chosen &= _likeliest_is(names, "type", TYPES, timeline.probabilities("types"))
+    for what, given in (("colour", filters.get("colour")), ("type", filters.get("type"))):
+        if names := listed(given):
+            chosen &= np.isin(timeline.likeliest(what), _meant(names, what), kind="sort")
     if names := listed(filters.get("motion")):
-        chosen &= timeline.motions.known & np.any([_moves(name, timeline.motions.values) for name in names], axis=0)
+        slots = np.flatnonzero(chosen) if 2 * np.count_nonzero(chosen) < len(chosen) else np.arange(len(chosen))
+        seen = timeline.motions.values(slots)
+        chosen[run_of(slots)] &= timeline.motions.known(slots) & np.any([_moves(name, seen) for name in names], axis=0)
     if names := listed(filters.get("label")):
         known = known_labels(timeline)
         chosen &= timeline.with_labels([label for name in names for label in _labels_named(name, known)])
@@ -100,7 +103,10 @@ def known_labels(timeline: Timeline) -> list[str]:
 
 
 def listed(names: Names) -> list[str]:
-    return [names] if isinstance(names, str) else list(names or [])
+    found = [names] if isinstance(names, str) else list(names or [])
+    if len(found) > MOST_NAMES or any(len(name) > MOST_CHARACTERS for name in found):
+        raise UsageError(f"A filter takes at most {MOST_NAMES:,} values of {MOST_CHARACTERS:,} characters each.")
+    return list(dict.fromkeys(found))
 
 
 def _plain(name: str) -> str:
@@ -121,28 +127,27 @@ def _instant(moment: Moment, timeline: Timeline, cameras: list[str]) -> datetime
     return readings.pop()
 
 
-def _likeliest_is(names: list[str], what: str, known: Sequence[str], probabilities: np.ndarray) -> np.ndarray:
-    """Other words for the same, such as silver and lorry, are understood."""
-    wanted: list[str] = []
+def _meant(names: list[str], what: str) -> list[int]:
+    """Positions in NAMES. Other words for the same, such as silver and lorry, are understood."""
+    known, wanted = NAMES[what], set[str]()
     for name in names:
         look = read(name[:100]).look
         same = () if look.says_more else look.colours if what == "colour" else look.types
         if not (meant := (_plain(name),) if _plain(name) in known else same):
             raise UsageError(f"'{name}' is no {what} to filter by. They are: {', '.join(known)}.")
-        wanted += meant
-    likeliest = probabilities.argmax(1)
-    return np.isin(known, wanted)[np.where(probabilities[np.arange(len(likeliest)), likeliest] > 0, likeliest, -1)]
+        wanted.update(meant)
+    return [number for number, name in enumerate(known) if name in wanted]
 
 
-def _moves(name: str, values: np.ndarray) -> np.ndarray:
+def _moves(name: str, seen: Mapping[str, np.ndarray]) -> np.ndarray:
     if (asked := MOTIONS.get(_plain(name))) is None:
         raise UsageError(f"'{name}' is no motion to filter by. They are: {', '.join(MOTIONS)}.")
     if asked.turns and asked.turns[0] in TURNS:
-        turns = values[:, [COLUMNS.index(turn) for turn in TURNS]]
-        return turns.any(1) & (turns.argmax(1) == TURNS.index(asked.turns[0]))
+        own, others = seen[asked.turns[0]], (seen[turn] for turn in TURNS if turn != asked.turns[0])
+        return (own > 0) & (own >= np.maximum(*others))
     if asked.halt == "stop":
-        return values[:, COLUMNS.index("stop")] > 0.5
-    (part,) = motion_fits(asked, values)
+        return seen["stop"] > 0.5
+    (part,) = motion_fits(asked, seen)
     return part.fit > (_CLEARLY_FAST_OR_SLOW if asked.speed else 0.5)
 
 
@@ -159,9 +164,11 @@ def _labels_named(name: str, known: list[str]) -> list[str]:
 
 
 def _in_region(timeline: Timeline, corners: np.ndarray, chosen: np.ndarray) -> np.ndarray:
-    centres, leaders = timeline.centres(), timeline.corrections.leaders
-    found, wanted = np.zeros(centres.size, bool), np.pad(chosen[leaders], (0, centres.size - len(chosen)))
-    for owners, points in centres.runs:
-        if (kept := wanted[owners]).any():
-            found[leaders[passing(owners[kept], points.compress(kept, axis=1), corners)]] = True
-    return found[: len(chosen)]
+    found, leaders = np.zeros(len(chosen), bool), timeline.corrections.leaders
+    pieces = np.flatnonzero(chosen[leaders] & timeline.stored)
+    for where, part, rows in Indexes(timeline).paths.grouped(pieces):
+        ends, points = part.arrays
+        counts = ends[rows + 1] - ends[rows]
+        places = np.arange(counts.sum()) + (ends[rows + 1] - counts.cumsum()).repeat(counts)
+        found[leaders[passing(pieces[where].repeat(counts), points.take(places, 1), corners)]] = True
+    return found

@@ -1,28 +1,34 @@
 """Score tracks by how much they look like one vehicle.
 
-Whitening is linear up to each track's length, so it is applied to the query, and the tracks stay raw in memory.
+Whitening is linear up to a track's length, so it is applied to the query, and the tracks stay raw. Their sketches are
+of the whitening that held when they were made. Those only choose which tracks to score, so a later one does no harm.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
-from roadsift.matching.vectors import unit
+from roadsift.matching.sketches import Probe, sketched
 from roadsift.matching.whitening import joined
+from roadsift.search.indexes import Indexes, batched, side_by_side
 from roadsift.search.ranking import Marks
+from roadsift.search.shortlist import EXACT_UP_TO, Term
 from roadsift.search.space import IdentitySpace
-from roadsift.store.timeline import Timeline
+from roadsift.store.arrays import picked
+from roadsift.store.shelf import Arrays, Shelf
 
-SHORTLIST = 200
+RERANKED = 200
 # Nine times in ten, no other vehicle scores higher than this. Small libraries are less well whitened.
 _STRONG_TRACK, _STRONG_PHOTO, _STRONG_IN_ONE = 0.13, 0.21, 0.2
 _RIDGE = 0.3
+_OUTGROWN = 4
+"""A reader makes a sketch again once the library is so many times larger, or smaller, than its whitening had seen."""
 
 
 @dataclass(frozen=True, eq=False)
 class Likeness:
-    cosines: np.ndarray
-    """For each slot."""
+    cosines: Term
     strong: float
     """The least cosine of a hit that is not weak."""
     queries: np.ndarray
@@ -30,24 +36,22 @@ class Likeness:
 
 
 class Identities:
-    def __init__(self, timeline: Timeline, space: IdentitySpace) -> None:
-        self._timeline, self._space, self._cameras = timeline, space, timeline.camera_numbers
-        self._looks, self._textures = timeline.vectors("look"), timeline.vectors("texture")
+    def __init__(self, indexes: Indexes, space: IdentitySpace) -> None:
+        self._indexes, self._space, self._cameras = indexes, space, indexes.timeline.camera_numbers
 
     def whitened(self, slots: np.ndarray) -> np.ndarray:
-        return self._space.whitening(self._features(slots), self._cameras[slots])
+        return self._space.whitening(self._indexes.features(slots), self._cameras[slots])
 
     def like_track(self, slot: int, marks: Marks) -> Likeness:
-        query = self.whitened(np.array([slot]))
-        return self._likeness(query.repeat(len(self._timeline.cameras), 0), None, marks, _STRONG_TRACK)
+        (query,) = self.whitened(np.array([slot]))
+        return self._likeness(query, False, marks)
 
     def like_photo(self, look: np.ndarray, texture: np.ndarray, marks: Marks) -> Likeness:
         """A photo's camera is unknown, so against each camera it is centred as that camera's tracks are."""
-        photo = self._space.whitening.damp(joined(look, texture))
-        return self._likeness(unit(photo - self._space.damped_means[0]), photo, marks, _STRONG_PHOTO)
+        return self._likeness(self._space.whitening.damp(joined(look, texture) - self._space.centre), True, marks)
 
     def reranked(self, slots: np.ndarray, likeness: Likeness) -> np.ndarray:
-        """Order a shortlist by k-reciprocal re-ranking, which pays when a vehicle was seen many times."""
+        """The order of some slots by k-reciprocal re-ranking, which pays when a vehicle was seen many times."""
         from roadsift.matching.pipeline import Side, Steps, distances
 
         if not len(slots):
@@ -55,37 +59,73 @@ class Identities:
         gallery = Side([self.whitened(slots)], self._cameras[slots])
         query = Side([likeness.queries[self._cameras[slots]].mean(0, keepdims=True)], np.array([-1]))
         (apart,) = next(distances(query, gallery, Steps(rerank=True)))
-        return slots[np.argsort(apart, kind="stable")]
+        return np.argsort(apart, kind="stable")
 
-    def _likeness(self, queries: np.ndarray, photo: np.ndarray | None, marks: Marks, strong: float) -> Likeness:
+    @cached_property
+    def sketches(self) -> Shelf:
+        """Each part has the size of the whitening's library and, for each track, what `_sketched` gives."""
+        return self._indexes.shelf(replace(self._indexes.recipe("identity", self._sketched), is_current=self._holds))
+
+    def _likeness(self, query: np.ndarray, is_photo: bool, marks: Marks) -> Likeness:
         space, cameras, marked = self._space, self._cameras, self.whitened(marks.slots)
+        queries = query - space.offsets if is_photo else np.broadcast_to(query, space.offsets.shape)
+        distances = np.sqrt(np.einsum("ij,ij->i", queries, queries)).clip(1e-12)
+        queries = queries / distances[:, None]
         cosines = np.einsum("ij,ij->i", marked, queries[cameras[marks.slots]])
         share, more = _moved_by_marks(marked, cosines, marks.is_right)
-        sought = space.whitening.damp(np.array([more + share * queries[0]] if photo is None else [more, photo]))
-        # Features are the scaled look, then the texture.
-        width = self._looks.width
-        products = self._looks.times(joined(sought[:, :width], sought[:, :0]))[:, : len(cameras)]
-        products += self._textures.times(sought[:, width:])[:, : len(cameras)]
-        products -= (sought @ space.whitening.means.T)[:, cameras]
-        lengths, leanings = self._timeline.derived("whitened", space.keys[cameras], self._measured).T
-        if photo is not None:
-            distances = np.linalg.norm(photo - space.damped_means[0], axis=1).clip(1e-12)
-            products[0] += share * (products[1] - leanings) / distances[cameras]
-        return Likeness(
-            (products[0] / lengths).clip(-1, 1), strong + _STRONG_IN_ONE / space.size, share * queries + more
-        )
+        shares, sought = share / distances, space.whitening.damp(np.array([more, query]))
+        of_means, usual = sought @ space.whitening.means.T, np.median(shares)
+        probe, ratios = Probe.of(more + usual * query), shares / usual
 
-    def _measured(self, slots: np.ndarray) -> np.ndarray:
-        """Each track's length once whitened, and its dot product there with the mean of its camera."""
-        whitening, cameras = self._space.whitening, self._cameras[slots]
-        centred = self._features(slots)
-        centred -= whitening.means[cameras]
-        taken = np.square(centred @ whitening.directions.T) @ (whitening.damping * (2 - whitening.damping))
-        lengths = np.sqrt((np.einsum("ij,ij->i", centred, centred) - taken).clip(1e-12))
-        return np.column_stack([lengths, np.einsum("ij,ij->i", centred, self._space.damped_means[1][cameras])])
+        def exactly(slots: np.ndarray) -> np.ndarray:
+            features, own = self._indexes.features(slots), cameras[slots]
+            (lengths, tilts), products = self._measures(slots, features), sought @ features.T - of_means[:, own]
+            return (products[0] / lengths + shares[own] * (products[1] / lengths - is_photo * tilts)).clip(-1, 1)
 
-    def _features(self, slots: np.ndarray) -> np.ndarray:
-        return joined(self._looks[slots], self._textures[slots])
+        def estimate(arrays: Arrays, some: np.ndarray | slice) -> np.ndarray:
+            _, signs, sizes, _, _, tilts = arrays
+            return probe.products(picked(signs, some), sizes[some]) - is_photo * usual * tilts[some]
+
+        def scored(slots: np.ndarray, is_rough: bool) -> np.ndarray:
+            if is_rough:
+                return self.sketches.gathered(slots, estimate) * ratios[cameras[slots]]
+            return np.concatenate([exactly(some) for some in batched(slots)])
+
+        strong = (_STRONG_PHOTO if is_photo else _STRONG_TRACK) + _STRONG_IN_ONE / space.size
+        return Likeness(scored, strong, share * queries + more)
+
+    def _measures(self, slots: np.ndarray, features: np.ndarray) -> np.ndarray:
+        """Each track's length once whitened, and its tilt: its cosine there with the offset of its camera."""
+        measures, cameras = np.zeros((2, len(slots)), np.float32), self._cameras[slots]
+        if self._indexes.timeline.size > EXACT_UP_TO:
+            for where, part, rows in self.sketches.grouped(slots):
+                *_, keys, lengths, tilts = part.arrays
+                measures[:, where] = np.array([lengths[rows], tilts[rows]]) * (
+                    keys[rows] == self._space.keys[cameras[where]]
+                )
+        if len(stale := np.flatnonzero(measures[0] == 0)):
+            whitening, own = self._space.whitening, cameras[stale]
+            centred = features[stale] - whitening.means[own]
+            taken = np.square(centred @ whitening.directions.T) @ (whitening.damping * (2 - whitening.damping))
+            lengths = np.sqrt((np.einsum("ij,ij->i", centred, centred) - taken).clip(1e-12))
+            measures[:, stale] = lengths, np.einsum("ij,ij->i", centred, self._space.damped_offsets[own]) / lengths
+        return measures
+
+    def _sketched(self, slots: np.ndarray) -> Arrays:
+        space, pieces = self._space, []
+        for some in batched(slots):
+            cameras = self._cameras[some]
+            vectors = space.whitening.damp(self._indexes.features(some) - space.whitening.means[cameras])
+            lengths = np.sqrt(np.einsum("ij,ij->i", vectors, vectors).clip(1e-12))
+            (signs, sizes), tilts = sketched(vectors), np.einsum("ij,ij->i", vectors, space.offsets[cameras])
+            pieces.append((signs, sizes / lengths, space.keys[cameras], lengths, tilts / lengths))
+        return np.array(space.size), *side_by_side(pieces)
+
+    def _holds(self, arrays: Arrays) -> bool:
+        """The writer, which no search waits for, also renews a part whose measures are mostly out of date."""
+        size, _, _, keys, _, _ = arrays
+        is_fresh = not self._indexes.is_writer or np.isin(keys[::16], self._space.keys).mean() > 0.5
+        return bool(is_fresh and 1 / _OUTGROWN < self._space.size / size < _OUTGROWN)
 
 
 def _moved_by_marks(marks: np.ndarray, cosines: np.ndarray, is_right: np.ndarray) -> tuple[float, np.ndarray]:

@@ -1,15 +1,18 @@
 """Score a look: colour and type by each track's probabilities, and other words by the text model."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
 from roadsift.inference.engine import Engine
 from roadsift.inference.tokens import TEMPLATES
 from roadsift.language.looks import Look
+from roadsift.search.indexes import Indexes
 from roadsift.search.ranking import Part, log_logistic
-from roadsift.store.timeline import Timeline
+from roadsift.store.rows import stamp
+from roadsift.store.shelf import Shelf
 from roadsift.tracks.labels import COLOURS, TYPES
 from roadsift.tracks.turns import logistic
 
@@ -30,7 +33,7 @@ _DOUBT = 0.02
 """The chance that a colour or a type is wrong, however sure it seems."""
 _BESIDE_WORDS = 0.3
 """The weight of a colour when the text model hears it too."""
-_UNKNOWN_COLOUR = 0.2
+_UNKNOWN_COLOUR = np.float32(0.2)
 # When there are no more of a type, its nearest kin are the next best thing.
 _KIN = {"truck": ("semi-trailer", 0.3), "semi-trailer": ("truck", 0.05), "bus": ("van", 0.02)}
 # Light and cameras turn each of these colours into the other.
@@ -44,45 +47,64 @@ _KIN_COLOURS = {
 
 
 def prepare_rivals(engine: Engine) -> None:
-    """Embed them in each way that `leads` will ask for, once on each machine."""
+    """Embed them in each way that `Leads` will ask for, once on each machine."""
     for templates in (TEMPLATES, _ONE_TEMPLATE):
         engine.text.embed_fixed(RIVALS, templates)
 
 
-def leads(looks: Iterable[Look], timeline: Timeline, engine: Engine) -> dict[str, np.ndarray]:
-    """The logits by which each phrase of some looks beats the rivals, for each slot. One pass serves them all."""
-    phrases = list(dict.fromkeys(one for look in looks for one in [look.phrase] * look.says_more + [*look.without]))
-    if not phrases:
-        return {}
-    # The text model takes most of a search's time, so several phrases get one caption each.
-    text, templates = engine.text, TEMPLATES if len(phrases) == 1 else _ONE_TEMPLATE
-    queries, vectors = text.scale * text.embed(phrases, templates), timeline.vectors("look")
-    rivals = text.scale * text.embed_fixed(RIVALS, templates)
-    bar = timeline.derived(f"rivals in {templates}", 0, lambda slots: (vectors[slots] @ rivals.T).max(1))
-    return dict(zip(phrases, vectors.times(queries)[:, : timeline.size] - bar, strict=True))
+class Leads:
+    """The logits by which the phrases of some looks beat the rivals."""
+
+    def __init__(self, looks: Iterable[Look], indexes: Indexes, engine: Engine) -> None:
+        self._indexes, self._queries = indexes, dict[str, np.ndarray]()
+        if phrases := list(dict.fromkeys(phrase for look in looks for phrase in _phrases(look))):
+            # The text model takes most of a search's time, so several phrases get one caption each.
+            text, templates = engine.text, TEMPLATES if len(phrases) == 1 else _ONE_TEMPLATE
+            self._queries = dict(zip(phrases, text.scale * text.embed(phrases, templates), strict=True))
+            self._rivals = text.scale * text.embed_fixed(RIVALS, templates)
+        self._estimators = {phrase: indexes.looks.estimator(query) for phrase, query in self._queries.items()}
+
+    def of(self, look: Look, slots: np.ndarray, is_rough: bool) -> dict[str, np.ndarray]:
+        if not (phrases := _phrases(look)):
+            return {}
+        if is_rough:
+            bars = self._bars.gathered(slots, lambda arrays, rows: arrays[0][rows])
+            return {phrase: self._estimators[phrase](slots) - bars for phrase in phrases}
+        logits = self._indexes.looks.times(np.vstack([*map(self._queries.get, phrases), self._rivals]), slots)
+        return dict(zip(phrases, logits[: len(phrases)] - logits[len(phrases) :].max(0), strict=True))
+
+    @cached_property
+    def _bars(self) -> Shelf:
+        """The logit of each track's best rival."""
+        looks, name = self._indexes.looks, f"rivals-{stamp(self._rivals) % 2**32:08x}"
+        return self._indexes.shelf(self._indexes.recipe(name, lambda slots: [looks.times(self._rivals, slots).max(0)]))
 
 
-def look_parts(look: Look, colours: np.ndarray, types: np.ndarray, leads: dict[str, np.ndarray]) -> Iterator[Part]:
-    """`colours` and `types` hold each track's probabilities."""
+def _phrases(look: Look) -> list[str]:
+    return [look.phrase] * look.says_more + [*look.without]
+
+
+def look_parts(look: Look, probabilities: Callable[[str], np.ndarray], leads: dict[str, np.ndarray]) -> Iterator[Part]:
+    """`probabilities` gives those of each "colour" or each "type" for each track."""
     words = worded(f'"{look.phrase}"', (leads[look.phrase] - _LEAD) / _SOFTNESS) if look.says_more else None
     if look.colours:
-        weight = _BESIDE_WORDS if words else 1.0
-        is_known = _share(colours, COLOURS, COLOURS) > 0
-        fit = np.where(is_known, colours @ _colour_weights(look.colours), np.float32(_UNKNOWN_COLOUR))
-        yield _probable(" or ".join(look.colours), fit, weight, _share(colours, COLOURS, look.colours) < SURE)
+        weights = [_colour_weights(look.colours), np.ones(len(COLOURS)), np.isin(COLOURS, look.colours)]
+        fit, total, share = np.array(weights, np.float32) @ probabilities("colour").T
+        fit += _UNKNOWN_COLOUR * (total == 0)
+        yield _probable(" or ".join(look.colours), fit, _BESIDE_WORDS if words else 1.0, share < SURE)
     if look.types:
-        fit = type_fit(look.types, types)
+        fit = type_fit(look.types, probabilities("type"))
         # Where the words fit well, they outrank the type: a Chevrolet Tahoe may have been taken for a pickup.
         doubt = 1 - words.fit if words else 1.0
         yield _probable(" or ".join(look.types), fit, doubt, (fit < SURE) & (doubt > 0.5))
     if words:
         # With a type to vouch for it, a hit need only beat the rivals.
         yield replace(words, weak=leads[look.phrase] < 0) if look.types else words
-    for denied, probabilities, names in ((look.not_colours, colours, COLOURS), (look.not_types, types, TYPES)):
+    for denied, what, names in ((look.not_colours, "colour", COLOURS), (look.not_types, "type", TYPES)):
         if denied:
+            total, share = np.array([np.ones(len(names)), np.isin(names, denied)], np.float32) @ probabilities(what).T
             # Without a colour, as in infrared, it may be either.
-            is_known = _share(probabilities, names, names) > 0
-            fit = np.where(is_known, 1 - _share(probabilities, names, denied), np.float32(0.4)).clip(0)
+            fit = np.where(total > 0, 1 - share, np.float32(0.4)).clip(0)
             yield _probable(f"not {' or '.join(denied)}", fit, 1.0, fit < 0.5)
     for phrase in look.without:
         yield worded(f'not "{phrase}"', _LEAD_OF_THE_DENIED - leads[phrase])
@@ -94,7 +116,7 @@ def type_fit(wanted: Sequence[str], types: np.ndarray) -> np.ndarray:
 
 
 def any_vehicle(types: np.ndarray) -> Part:
-    fit = _share(types, TYPES, TYPES)
+    fit = types.sum(1)
     return _probable("a vehicle", fit, 1.0, np.zeros(len(fit), bool))
 
 
@@ -103,11 +125,7 @@ def worded(name: str, logits: np.ndarray) -> Part:
 
 
 def _probable(name: str, fit: np.ndarray, weight: np.ndarray | float, weak: np.ndarray) -> Part:
-    return Part(name, fit, weight * np.log(_DOUBT + (1 - _DOUBT) * fit.astype(float).clip(max=1)), weak)
-
-
-def _share(probabilities: np.ndarray, names: Sequence[str], wanted: Sequence[str]) -> np.ndarray:
-    return probabilities @ np.isin(names, wanted).astype(np.float32)
+    return Part(name, fit, weight * np.log1p((1 - _DOUBT) * (np.minimum(fit, 1) - 1)), weak)
 
 
 def _colour_weights(wanted: Sequence[str]) -> np.ndarray:

@@ -1,6 +1,6 @@
 """Score the motion that a sentence asks for against what was measured. Plain arrays, so that training can use it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +11,7 @@ from roadsift.tracks.turns import logistic
 
 # What is left of a score when a part does not fit at all. The less sure the measurement, the more is left.
 _LEFT_BY = {"turn": 0.1, "halt": 0.15, "order": 0.4, "direction": 0.05, "speed": 0.2}
-_UNJUDGED_TURN = 0.15
+_UNJUDGED_TURN = np.float32(0.15)
 _U_TURN = 130.0
 """Degrees."""
 _LONG_WAIT = 4.0
@@ -33,14 +33,13 @@ class Fit:
 def motion_score(asked: Asked, values: np.ndarray) -> np.ndarray:
     """From 0 to 1 for each row of `values`, which is (tracks, COLUMNS). All are 1 if no motion is asked for."""
     score = np.ones(len(values), np.float32)
-    for part in motion_fits(asked, values):
+    for part in motion_fits(asked, dict(zip(COLUMNS, values.T, strict=True))):
         score *= part.factor
     return score
 
 
-def motion_fits(asked: Asked, values: np.ndarray) -> Iterator[Fit]:
-    """Each thing that is asked, and how well each track does it."""
-    seen = dict(zip(COLUMNS, values.T, strict=True))
+def motion_fits(asked: Asked, seen: Mapping[str, np.ndarray]) -> Iterator[Fit]:
+    """Each thing that is asked, and how well each track does it. `seen` has the values of each of COLUMNS."""
 
     def part(kind: str, fit: np.ndarray, **only: object) -> Fit:
         return Fit(str(Asked(**only)), fit, _LEFT_BY[kind])  # type: ignore[arg-type]
@@ -63,30 +62,31 @@ def motion_fits(asked: Asked, values: np.ndarray) -> Iterator[Fit]:
         yield part("direction", 1 - _heading(way, seen), not_directions=(way,))
     if asked.speed:
         # Slow traffic still moves, so what never does is only half a match.
-        slow = (1 - seen["pace"]) * np.where(seen["speed"] > 0, 1, np.float32(0.5))
+        slow = (1 - seen["pace"]) * (1 - np.float32(0.5) * (seen["speed"] <= 0))
         yield part("speed", seen["pace"] if asked.speed == "fast" else slow, speed=asked.speed)
 
 
-def _turning(turns: tuple[str, ...], seen: dict[str, np.ndarray]) -> np.ndarray:
-    fit = np.sum([seen[turn] * (turn in turns) for turn in TURNS], axis=0)
+def _turning(turns: tuple[str, ...], seen: Mapping[str, np.ndarray]) -> np.ndarray:
+    fit = sum((seen[turn] for turn in TURNS if turn in turns), np.zeros_like(seen[TURNS[0]]))
     if "u-turn" in turns:
         fit = np.maximum(fit, (seen["left"] + seen["right"]) * logistic((np.abs(seen["angle"]) - _U_TURN) / 15))
     return fit.clip(0, 1)
 
 
-def _halting(halt: str, seen: dict[str, np.ndarray]) -> np.ndarray:
+def _halting(halt: str, seen: Mapping[str, np.ndarray]) -> np.ndarray:
     parked = seen["speed"] == 0
     if halt == "parked":
         return seen["stop"] * parked
     # What never moves may be waiting, but it is not seen to stop.
     if halt == "stop":
-        return seen["stop"] * np.where(parked, np.float32(0.6), 1)
+        return seen["stop"] * (1 - np.float32(0.4) * parked)
     return seen["stop"] * logistic(seen["wait"] - _LONG_WAIT + 2)
 
 
-def _heading(way: str, seen: dict[str, np.ndarray]) -> np.ndarray:
-    # From above, a box hardly grows, and down the picture stands for towards the camera.
-    nearing = 0.5 * (seen["approach"] + seen["down"])
-    along = {"towards": nearing, "away": -nearing, "right": seen["across"], "left": -seen["across"]}
-    along |= {"down": seen["down"], "up": -seen["down"]}
-    return logistic(7 * (along[way] - (0.15 if way in ("towards", "away") else 0.45)))
+def _heading(way: str, seen: Mapping[str, np.ndarray]) -> np.ndarray:
+    if way in ("towards", "away"):
+        # From above, a box hardly grows, and down the picture stands for towards the camera.
+        along, least = 0.5 * (seen["approach"] + seen["down"]), 0.15
+    else:
+        along, least = seen["across" if way in ("left", "right") else "down"], 0.45
+    return logistic(7 * ((along if way in ("towards", "right", "down") else -along) - least))

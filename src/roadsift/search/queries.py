@@ -13,14 +13,17 @@ from roadsift.progress import Progress
 from roadsift.search import photos
 from roadsift.search.feedback import taught
 from roadsift.search.filters import Filters, is_set, select
-from roadsift.search.identity import SHORTLIST, Identities
+from roadsift.search.identity import RERANKED, Identities, Likeness
+from roadsift.search.indexes import Indexes
+from roadsift.search.limits import MOST_CHARACTERS, MOST_HITS, MOST_MARKS, MOST_SENTENCES
 from roadsift.search.looks import worded
-from roadsift.search.ranking import Hit, Marks, Reason, Scores, best, reasons
-from roadsift.search.sentences import read_all, sentence_scores
+from roadsift.search.ranking import Hit, Marks, Part, Reason, Scores, best, reasons
+from roadsift.search.sentences import Sentences, read_all
+from roadsift.search.shortlist import CORES, EXACT_UP_TO, shortlist
 from roadsift.search.space import IdentitySpace, identity_space
 from roadsift.store.timeline import Timeline
 
-MOST_MARKS = 1000
+_MOST_RERANKED = 2000
 _SPREAD = 0.04
 """Beside a sentence, this much more cosine makes the same vehicle e times as likely."""
 
@@ -39,15 +42,22 @@ class Query:
 
     def __post_init__(self) -> None:
         marks, asks = len(self.right) + len(self.wrong), self.has_example or self.sentences is not None
+        sentences, ids = self.sentences or (), [*self.right, *self.wrong, self.like or ""]
         faults = {
             "Search by a sentence, a photo, a track to be like, or a filter.": not (asks or is_set(self.filters)),
             "Give a photo or a track to be like, not both.": self.photo is not None and self.like is not None,
-            "The limit must be 1 or more.": self.limit < 1,
+            f"The limit must be from 1 to {MOST_HITS:,}.": not 1 <= self.limit <= MOST_HITS,
+            f"Give at most {MOST_SENTENCES} sentences of {MOST_CHARACTERS:,} characters each.": len(sentences)
+            > MOST_SENTENCES
+            or max(map(len, sentences), default=0) > MOST_CHARACTERS,
+            "A sentence is empty. Describe the vehicle, as in 'a red bus'.": self.sentences is not None
+            and not (sentences and all(any(map(str.isalnum, sentence)) for sentence in sentences)),
+            f"A track's id has at most {MOST_CHARACTERS:,} characters.": max(map(len, ids)) > MOST_CHARACTERS,
             "A box needs a photo.": self.box is not None and self.photo is None,
             "Re-ranking needs a photo or a track to be like, and no sentence.": self.rerank
             and (self.sentences is not None or not self.has_example),
             "Marks need the sentence, photo or track whose hits they judge.": marks and not asks,
-            f"Give at most {MOST_MARKS} marks.": marks > MOST_MARKS,
+            f"Give at most {MOST_MARKS:,} marks.": marks > MOST_MARKS,
             "A track cannot be both right and wrong.": set(self.wrong) & {*self.right, self.like},
         }
         for message, is_at_fault in faults.items():
@@ -65,23 +75,37 @@ class Searcher:
     def __init__(self, progress: Progress) -> None:
         self._progress, self._lock = progress, threading.Lock()
         self._space: IdentitySpace | None = None
+        # More at once would be no quicker, and each takes memory.
+        self._turns = threading.Semaphore(CORES + 1)
 
     def space(self, timeline: Timeline) -> IdentitySpace:
-        with self._lock:
-            self._space = identity_space(timeline, self._space)
-            return self._space
+        return self._space_of(Indexes(timeline, self._progress))
 
     def prepare(self, timeline: Timeline) -> None:
         """For a writer that has changed the library: bring up to date what searches derive from it."""
+        indexes = Indexes(timeline, self._progress, is_writer=True)
+        indexes.drop_others()
         if timeline.present.any():
-            self.space(timeline)
+            identities = Identities(indexes, self._space_of(indexes))
+            if timeline.size > EXACT_UP_TO:
+                _ = (
+                    indexes.looks.shelf,
+                    indexes.textures.shelf,
+                    indexes.looks.sketches,
+                    identities.sketches,
+                    indexes.paths,
+                )
 
     @urgently()
     def answer(self, query: Query, timeline: Timeline, engine: Engine) -> list[Hit]:
-        chosen = select(timeline, query.filters)
-        if query.sentences is None and not query.has_example:
-            return [Hit(track, 1.0, False) for track in timeline.tracks(timeline.in_time(chosen, query.limit))]
-        readings = () if query.sentences is None else read_all(query.sentences, engine)
+        with self._turns:
+            chosen = select(timeline, query.filters)
+            if query.sentences is None and not query.has_example:
+                return [Hit(track, 1.0, False) for track in timeline.tracks(timeline.in_time(chosen, query.limit))]
+            return self._ranked(query, Indexes(timeline, self._progress), engine, chosen)
+
+    def _ranked(self, query: Query, indexes: Indexes, engine: Engine, chosen: np.ndarray) -> list[Hit]:
+        timeline, readings = indexes.timeline, read_all(query.sentences or (), engine)
         like = _slots(timeline, [] if query.like is None else [query.like])
         right, wrong = _slots(timeline, query.right), _slots(timeline, query.wrong)
         if not timeline.present.any():
@@ -91,42 +115,72 @@ class Searcher:
         confirmed = right[chosen[right]][: query.limit]
         chosen[marks.slots] = False
 
-        said = sentence_scores(readings, timeline, engine)
-        if query.has_example:
-            slots, scores, said = self._by_example(query, timeline, engine, said, chosen, like, marks)
+        sentences = Sentences(readings, indexes, engine)
+        if not query.has_example:
+            found = _by_sentences(query, indexes, sentences, chosen, marks)
         else:
-            said = taught(timeline, said, chosen, marks) if len(marks.slots) else said
-            slots, scores = best(timeline, said.log, chosen, query.limit), np.exp(said.log)
-        slots = slots[: query.limit - len(confirmed)]
-        tracks = timeline.tracks(np.hstack([confirmed, slots]))
+            identities = Identities(indexes, self._space_of(indexes))
+            if query.photo is None:
+                likeness = identities.like_track(like[0], marks)
+            else:
+                likeness = identities.like_photo(
+                    *photos.embedded(query.photo, query.box, engine, self._progress), marks
+                )
+            found = _by_example(query, timeline, sentences, chosen, identities, likeness)
+        places, said = found.order[: query.limit - len(confirmed)], found.said
+        tracks = timeline.tracks(np.hstack([confirmed, found.slots[places]]))
         first = [Hit(track, 1.0, False, (Reason("marked right", 1.0),), readings) for track in tracks[: len(confirmed)]]
         return first + [
-            Hit(track, float(scores[slot]), bool(said.weak[slot]), reasons(timeline, said.parts, slot), readings)
-            for slot, track in zip(slots, tracks[len(confirmed) :], strict=True)
+            Hit(track, float(found.scores[at]), bool(said.weak[at]), reasons(timeline, said.parts, at), readings)
+            for at, track in zip(places, tracks[len(confirmed) :], strict=True)
         ]
 
-    def _by_example(
-        self,
-        query: Query,
-        timeline: Timeline,
-        engine: Engine,
-        said: Scores,
-        chosen: np.ndarray,
-        like: np.ndarray,
-        marks: Marks,
-    ) -> tuple[np.ndarray, np.ndarray, Scores]:
-        """The best slots, every slot's score, and all the parts."""
-        identities = Identities(timeline, self.space(timeline))
-        if query.photo is None:
-            likeness = identities.like_track(like[0], marks)
-        else:
-            likeness = identities.like_photo(*photos.embedded(query.photo, query.box, engine, self._progress), marks)
-        part = worded("alike", (likeness.cosines - likeness.strong) / _SPREAD)
-        both = Scores([*said.parts, part], said.look + part.log, said.rest, said.weak | part.weak)
-        if said.parts:
-            return best(timeline, both.log, chosen, query.limit), np.exp(both.log), both
-        slots = best(timeline, likeness.cosines, chosen, max(query.limit, SHORTLIST * query.rerank))
-        return identities.reranked(slots, likeness) if query.rerank else slots, likeness.cosines, both
+    def _space_of(self, indexes: Indexes) -> IdentitySpace:
+        with self._lock:
+            self._space = identity_space(indexes, self._space)
+            return self._space
+
+
+@dataclass(frozen=True, eq=False)
+class _Found:
+    slots: np.ndarray
+    said: Scores
+    scores: np.ndarray
+    order: np.ndarray
+    """The places of the best among the slots."""
+
+
+def _by_sentences(query: Query, indexes: Indexes, sentences: Sentences, chosen: np.ndarray, marks: Marks) -> _Found:
+    if marked := len(marks.slots):
+        slots, said = taught(indexes, sentences, chosen, marks, query.limit)
+    else:
+        said = sentences.scores(slots := shortlist(sentences.terms, chosen, query.limit))
+    order = marked + best(indexes.timeline, slots[marked:], said.log[marked:], query.limit)
+    return _Found(slots, said, np.exp(said.log), order)
+
+
+def _by_example(
+    query: Query,
+    timeline: Timeline,
+    sentences: Sentences,
+    chosen: np.ndarray,
+    identities: Identities,
+    likeness: Likeness,
+) -> _Found:
+    def alike(cosines: np.ndarray) -> Part:
+        return worded("alike", (cosines - likeness.strong) / _SPREAD)
+
+    count, terms = max(query.limit, RERANKED * query.rerank), sentences.terms
+    beside = [lambda slots, is_rough: alike(likeness.cosines(slots, is_rough)).log, *terms]
+    slots = shortlist(beside if terms else [likeness.cosines], chosen, count)
+    said, cosines = sentences.scores(slots), likeness.cosines(slots, False)
+    part = alike(cosines)
+    both = Scores([*said.parts, part], said.look + part.log, said.rest, said.weak | part.weak)
+    order = best(timeline, slots, both.log if terms else cosines, count)
+    if query.rerank:
+        nearest = order[:_MOST_RERANKED]
+        order[:_MOST_RERANKED] = nearest[identities.reranked(slots[nearest], likeness)]
+    return _Found(slots, both, np.exp(both.log) if terms else cosines, order)
 
 
 def _slots(timeline: Timeline, ids: Sequence[str]) -> np.ndarray:

@@ -1,6 +1,6 @@
 """Join the parts of a query into one score, and keep the best tracks."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -43,7 +43,7 @@ class Hit:
 
 @dataclass(frozen=True, eq=False)
 class Part:
-    """One thing that is asked for. Each array has a value for each slot."""
+    """One thing that is asked for. Each array has a value for each of the slots that were scored."""
 
     name: str
     fit: np.ndarray
@@ -53,6 +53,10 @@ class Part:
     weak: np.ndarray
     neighbours: np.ndarray | None = None
     """The slot of the neighbour that was judged, or -1."""
+
+
+Scorer = Callable[[np.ndarray, bool], list[Part]]
+"""The parts for some slots; only estimated if the flag is set."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,18 +85,18 @@ def log_logistic(values: np.ndarray) -> np.ndarray:
     return np.minimum(values, 0) - np.log1p(np.exp(-np.abs(values)))
 
 
-def best(timeline: Timeline, scores: np.ndarray, chosen: np.ndarray, limit: int) -> np.ndarray:
-    """Slots, best first. Ties go by id, so that the order does not depend on how the library was filled."""
-    slots = np.flatnonzero(chosen)
+def best(timeline: Timeline, slots: np.ndarray, scores: np.ndarray, limit: int) -> np.ndarray:
+    """Places among some slots, best first. Ties go by id, so that the order is the same however a library was filled."""
+    places = np.arange(len(slots))
     if limit < len(slots):
-        slots = slots[scores[slots] >= np.partition(scores[slots], -limit)[-limit]]
-    ids = timeline.ids.take(slots).to_numpy(zero_copy_only=False).astype(str)
-    return slots[np.lexsort((ids, -scores[slots]))[:limit]]
+        places = places[scores >= np.partition(scores, -limit)[-limit]]
+    ids = timeline.ids.take(slots[places]).to_numpy(zero_copy_only=False).astype(str)
+    return places[np.lexsort((ids, -scores[places]))[:limit]]
 
 
-def reasons(timeline: Timeline, parts: Sequence[Part], slot: int) -> tuple[Reason, ...]:
+def reasons(timeline: Timeline, parts: Sequence[Part], place: int) -> tuple[Reason, ...]:
     def neighbour(part: Part) -> str | None:
-        other = -1 if part.neighbours is None else part.neighbours[slot]
+        other = -1 if part.neighbours is None else part.neighbours[place]
         return timeline.ids[other].as_py() if other >= 0 else None
 
-    return tuple(dict.fromkeys(Reason(part.name, float(part.fit[slot]), neighbour(part)) for part in parts))
+    return tuple(dict.fromkeys(Reason(part.name, float(part.fit[place]), neighbour(part)) for part in parts))

@@ -1,21 +1,22 @@
 """Score each part of a sentence's reading: the look, the motion and the neighbours."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import numpy as np
 
-from roadsift.errors import UsageError
 from roadsift.inference.engine import Engine
+from roadsift.language.looks import Look
 from roadsift.language.motions import Motion
 from roadsift.language.reading import Neighbour, Reading, read
-from roadsift.search.looks import any_vehicle, leads, look_parts
+from roadsift.search.indexes import Indexes
+from roadsift.search.looks import Leads, any_vehicle, look_parts
 from roadsift.search.movement import motion_fits
-from roadsift.search.ranking import Part, Scores
-from roadsift.search.tuned import tuned_part
-from roadsift.store.timeline import Motions, Timeline
+from roadsift.search.ranking import Part, Scorer, Scores
+from roadsift.search.shortlist import Term
+from roadsift.search.tuned import tuned_scorers
 from roadsift.tracks.motion import LINKS
 
-MOST_SENTENCES, MOST_CHARACTERS = 20, 1000
 _SHORT = 20
 """Words. A sentence this short fits any model, so the slow tokenizer is not loaded only to check."""
 _MOTION_OF_A_STILL = 0.2
@@ -31,54 +32,91 @@ _COUNTS_FOR = {
 
 
 def read_all(sentences: Sequence[str], engine: Engine) -> tuple[Reading, ...]:
-    if not sentences or not all(any(map(str.isalnum, sentence)) for sentence in sentences):
-        raise UsageError("A sentence is empty. Describe the vehicle, as in 'a red bus'.")
-    if len(sentences) > MOST_SENTENCES or max(map(len, sentences)) > MOST_CHARACTERS:
-        raise UsageError(f"Give at most {MOST_SENTENCES} sentences of {MOST_CHARACTERS} characters each.")
     for sentence in sentences:
         if len(sentence.split()) > _SHORT:
             engine.text.check(sentence)
     return tuple(read(sentence) for sentence in sentences)
 
 
-def sentence_scores(readings: Sequence[Reading], timeline: Timeline, engine: Engine) -> Scores:
-    """Several sentences describe one vehicle, so their scores are averaged."""
-    colours, types = timeline.probabilities("colours"), timeline.probabilities("types")
-    tuned = [tuned_part(reading, timeline, engine) for reading in readings]
-    looks = [look for look, _ in tuned] + [other.look for reading in readings for other in reading.neighbours]
-    lead, parts, (look_log, rest_log, doubts) = leads(looks, timeline, engine), [], np.zeros((3, timeline.size))
-    for reading, (look, learnt) in zip(readings, tuned, strict=True):
-        seen = [*look_parts(look, colours, types, lead), *learnt] or [any_vehicle(types)]
-        rest = list(_motion_parts(reading.motion, timeline.motions)) if reading.motion else []
-        for other in reading.neighbours:
-            own = [*look_parts(other.look, colours, types, lead), *_motion_parts(other.motion, timeline.motions)]
-            rest.append(_neighbour_part(other, own, timeline.motions))
-        look_log += sum(part.log for part in seen) / len(readings)
-        rest_log += sum(part.log for part in rest) / len(readings)
-        doubts += np.any([part.weak for part in seen + rest], axis=0) / len(readings)
-        parts += seen + rest
-    return Scores(parts, look_log, rest_log, doubts > 0.499)
+class Sentences:
+    """Several describe one vehicle, so their scores are averaged."""
+
+    def __init__(self, readings: Sequence[Reading], indexes: Indexes, engine: Engine) -> None:
+        self._timeline, self._motions = indexes.timeline, indexes.timeline.motions
+        tuned = [tuned_scorers(reading, indexes, engine) for reading in readings]
+        looks = [look for look, _ in tuned] + [other.look for reading in readings for other in reading.neighbours]
+        self._leads = Leads(looks, indexes, engine)
+        self._seen: list[Scorer] = [partial(self._subject, look, learnt) for look, learnt in tuned]
+        self._rest: list[list[Scorer]] = [
+            [partial(self._motion, reading.motion)] * bool(reading.motion)
+            + [partial(self._neighbour, other) for other in reading.neighbours]
+            for reading in readings
+        ]
+
+    @property
+    def terms(self) -> list[Term]:
+        """The costliest come last, when most tracks have been dropped."""
+
+        def term(scorer: Scorer, slots: np.ndarray, is_rough: bool) -> np.ndarray:
+            return _sum(scorer(slots, is_rough), len(slots)) / len(self._seen)
+
+        return [partial(term, scorer) for scorers in (self._seen, *self._rest) for scorer in scorers]
+
+    def scores(self, slots: np.ndarray) -> Scores:
+        parts, (look_log, rest_log, doubts) = [], np.zeros((3, len(slots)))
+        for subject, others in zip(self._seen, self._rest, strict=True):
+            seen, rest = subject(slots, False), [part for scorer in others for part in scorer(slots, False)]
+            look_log += _sum(seen, len(slots)) / len(self._seen)
+            rest_log += _sum(rest, len(slots)) / len(self._seen)
+            doubts += np.any([part.weak for part in seen + rest], axis=0) / len(self._seen)
+            parts += seen + rest
+        return Scores(parts, look_log, rest_log, doubts > 0.499)
+
+    def _subject(self, look: Look, learnt: list[Scorer], slots: np.ndarray, is_rough: bool) -> list[Part]:
+        parts = [*self._look(look, slots, is_rough), *(part for scorer in learnt for part in scorer(slots, is_rough))]
+        return parts or [any_vehicle(self._timeline.probabilities("type", slots))]
+
+    def _look(self, look: Look, slots: np.ndarray, is_rough: bool) -> Iterator[Part]:
+        probabilities = partial(self._timeline.probabilities, slots=slots)
+        return look_parts(look, probabilities, self._leads.of(look, slots, is_rough))
+
+    def _motion(self, asked: Motion, slots: np.ndarray, is_rough: bool) -> list[Part]:
+        is_still, parts = ~self._motions.known(slots), []
+        for part in motion_fits(asked, self._motions.values(slots)):
+            fit, factor = part.fit * ~is_still, part.factor
+            factor[is_still] = _MOTION_OF_A_STILL
+            parts.append(Part(part.name, fit, np.log(factor), fit < _WEAK_MOTION))
+        return parts
+
+    def _neighbour(self, asked: Neighbour, slots: np.ndarray, is_rough: bool) -> list[Part]:
+        counts = [_COUNTS_FOR[asked.place][kind] for kind in LINKS]
+        # To rule a track out, the neighbour must be surely in that place.
+        least = 1 if asked.absent and asked.place != "near" else 0.1
+        links = {link: self._motions.neighbours(slots, link) for link, count in enumerate(counts) if count >= least}
+        linked = {link: np.flatnonzero(strengths > 0) for link, (_, strengths) in links.items()}
+        others, places = _distinct(np.concatenate([links[link][0][at] for link, at in linked.items()]))
+        own = [*self._look(asked.look, others, is_rough), *self._motion(asked.motion, others, is_rough)]
+        alike, fit, judged = (
+            np.exp(_sum(own, len(others)))[places],
+            np.zeros(len(slots), np.float32),
+            np.full(len(slots), -1),
+        )
+        for link, at in linked.items():
+            through, alike = counts[link] * np.sqrt(links[link][1][at]) * alike[: len(at)], alike[len(at) :]
+            better = np.flatnonzero(through > fit[at])
+            fit[at[better]], judged[at[better]] = through[better], links[link][0][at[better]]
+        if asked.absent:
+            fit = np.where(self._motions.known(slots), 1 - fit, np.float32(_MOTION_OF_A_STILL))
+        log = np.log(_LEFT_BY_NEIGHBOUR + (1 - _LEFT_BY_NEIGHBOUR) * fit)
+        return [Part(str(asked), fit, log, fit < (0.5 if asked.absent else _WEAK_NEIGHBOUR), judged)]
 
 
-def _motion_parts(asked: Motion, motions: Motions) -> Iterator[Part]:
-    for part in motion_fits(asked, motions.values):
-        fit = part.fit * motions.known
-        factor = np.where(motions.known, part.factor, np.float32(_MOTION_OF_A_STILL))
-        yield Part(part.name, fit, np.log(factor), fit < _WEAK_MOTION)
+def _sum(parts: Sequence[Part], count: int) -> np.ndarray:
+    return sum((part.log for part in parts), np.zeros(count, np.float32))
 
 
-def _neighbour_part(asked: Neighbour, own: Sequence[Part], motions: Motions) -> Part:
-    """`own` is how well each track would do as that neighbour."""
-    alike = np.exp(sum((part.log for part in own), np.zeros(len(motions.known))), dtype=np.float32)
-    counts = np.array([_COUNTS_FOR[asked.place][kind] for kind in LINKS], np.float32)
-    # To rule a track out, the neighbour must be surely in that place.
-    if asked.absent and asked.place != "near":
-        counts *= counts == 1
-    fit, judged = np.zeros_like(alike), np.full(len(alike), -1)
-    for links, strengths, count in zip(motions.links, motions.strengths, counts, strict=True):
-        through = count * np.sqrt(strengths) * alike[links]
-        fit, judged = np.maximum(fit, through), np.where(through > fit, links, judged)
-    if asked.absent:
-        fit = np.where(motions.known, 1 - fit, np.float32(_MOTION_OF_A_STILL))
-    log = np.log(_LEFT_BY_NEIGHBOUR + (1 - _LEFT_BY_NEIGHBOUR) * fit)
-    return Part(str(asked), fit, log, fit < (0.5 if asked.absent else _WEAK_NEIGHBOUR), judged)
+def _distinct(slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Slots among which are all that are given, in order, and the place of each of those."""
+    if len(slots) and (first := slots.min()) + len(slots) > (last := slots.max()):
+        return np.arange(first, last + 1), slots - first
+    return np.unique(slots, return_inverse=True)

@@ -8,7 +8,8 @@ from zipfile import BadZipFile
 import numpy as np
 
 from roadsift.files import replacing
-from roadsift.matching.whitening import SAMPLE, Whitening, camera_means, camera_sums, joined
+from roadsift.matching.whitening import SAMPLE, Whitening, camera_means, camera_sums
+from roadsift.search.indexes import Indexes, batched
 from roadsift.store import rows
 from roadsift.store.records import WHITENING
 from roadsift.store.timeline import Timeline
@@ -24,6 +25,8 @@ class IdentitySpace:
     """A stamp of the model, and of the tracks too if they are few."""
     size: int
     """The library's tracks when the directions were found."""
+    centre: np.ndarray
+    """Their mean."""
     cameras: np.ndarray
     sums: np.ndarray
     counts: np.ndarray
@@ -34,35 +37,44 @@ class IdentitySpace:
         return np.array([rows.stamp(mean, self.whitening.damping) for mean in self.whitening.means])
 
     @cached_property
-    def damped_means(self) -> tuple[np.ndarray, np.ndarray]:
-        """Once, and twice."""
-        once = self.whitening.damp(self.whitening.means)
-        return once, self.whitening.damp(once)
+    def offsets(self) -> np.ndarray:
+        """How far each camera's mean lies from the centre, once whitened."""
+        return self.whitening.damp(self.whitening.means - self.centre)
+
+    @cached_property
+    def damped_offsets(self) -> np.ndarray:
+        return self.whitening.damp(self.offsets)
 
 
-def identity_space(timeline: Timeline, held: IdentitySpace | None = None) -> IdentitySpace:
+def identity_space(indexes: Indexes, held: IdentitySpace | None = None) -> IdentitySpace:
     """Of a library with tracks. `held` is the last that this process had."""
-    cameras = timeline.camera_numbers[timeline.present]
-    counts = np.bincount(cameras, minlength=len(timeline.cameras))
-    few = np.sort(timeline.stamps[timeline.present] + cameras) if len(cameras) <= SAMPLE else None
+    timeline, size = indexes.timeline, int(indexes.timeline.counts.sum())
+    few = np.sort((timeline.stamps + timeline.camera_numbers)[timeline.present]) if size <= SAMPLE else None
     made_from = rows.stamp(timeline.models.identity.revision, timeline.versions["forgettings"], few)
-
-    def stale_cameras(space: IdentitySpace | None) -> np.ndarray | None:
-        """None if all of it is stale."""
-        if space is None or space.made_from != made_from or _drifted(space.size, len(cameras)):
-            return None
-        known = dict(zip(space.cameras.tolist(), space.counts, strict=True))
-        return _drifted(np.array([known.get(name, -1) for name in timeline.cameras]), counts)
-
     for candidate in (lambda: held, lambda: _saved(timeline)):
-        stale = stale_cameras(space := candidate())
-        if space and stale is not None and not stale.any() and space.cameras.tolist() == timeline.cameras:
+        space = one if (one := candidate()) and one.made_from == made_from else None
+        known = dict(zip(space.cameras.tolist(), space.counts, strict=True)) if space else {}
+        stale = _drifted(np.array([known.get(name, -1) for name in timeline.cameras]), timeline.counts)
+        if space and not _drifted(space.size, size) and not stale.any() and [*known] == timeline.cameras:
             return space
-    space = _fit(timeline, made_from) if space is None or stale is None else _with_cameras(space, timeline, stale)
-    # A library on a read-only disk can still be searched.
-    with suppress(OSError), replacing(timeline.folder / WHITENING) as path:
-        arrays = {name: getattr(space, name) for name in ("made_from", "size", "cameras", "sums", "counts")}
-        np.savez(path, **arrays, **vars(space.whitening))
+    sums, counts = _sums(indexes, stale), timeline.counts
+    if space:
+        # The other cameras keep their means, and so what was derived from them stays right.
+        places = {name: place for place, name in enumerate(known)}
+        earlier = [places.get(name, 0) for name in timeline.cameras]
+        sums, counts = (
+            np.where(stale[:, None], sums, space.sums[earlier]),
+            np.where(stale, counts, space.counts[earlier]),
+        )
+        means = np.where(stale[:, None], camera_means(sums, counts), space.whitening.means[earlier])
+        whitening = replace(space.whitening, means=means)
+        space = replace(space, whitening=whitening, cameras=np.array(timeline.cameras), sums=sums, counts=counts)
+    if not space or _drifted(space.size, size):
+        sample = np.sort(timeline.sample(SAMPLE))
+        whitening = Whitening.fit(sums, counts, indexes.features(sample), timeline.camera_numbers[sample])
+        centre = (sums.sum(0) / counts.sum()).astype(np.float32)
+        space = IdentitySpace(whitening, made_from, size, centre, np.array(timeline.cameras), sums, counts)
+    _save(space, timeline)
     return space
 
 
@@ -74,38 +86,31 @@ def _saved(timeline: Timeline) -> IdentitySpace | None:
     with suppress(OSError, ValueError, KeyError, EOFError, BadZipFile), np.load(timeline.folder / WHITENING) as saved:
         whitening = Whitening(saved["means"], saved["directions"], saved["damping"])
         numbers = int(saved["made_from"]), int(saved["size"])
-        return IdentitySpace(whitening, *numbers, saved["cameras"], saved["sums"], saved["counts"])
+        return IdentitySpace(whitening, *numbers, saved["centre"], saved["cameras"], saved["sums"], saved["counts"])
     return None
 
 
-def _fit(timeline: Timeline, made_from: int) -> IdentitySpace:
-    slots = np.flatnonzero(timeline.present)
-    sums, counts, sample, cameras = _gone_through(timeline, slots, timeline.sample(SAMPLE))
-    whitening = Whitening.fit(sums, counts, np.vstack(sample), np.hstack(cameras))
-    return IdentitySpace(whitening, made_from, len(slots), np.array(timeline.cameras), sums, counts)
+def _save(space: IdentitySpace, timeline: Timeline) -> None:
+    # A library on a full or read-only disk can still be searched.
+    with suppress(OSError):
+        with replacing(timeline.folder / WHITENING) as path:
+            arrays = {
+                name: getattr(space, name) for name in ("made_from", "size", "centre", "cameras", "sums", "counts")
+            }
+            np.savez(path, **arrays, **vars(space.whitening))
+        if timeline.has_forgotten_since():
+            (timeline.folder / WHITENING).unlink()
 
 
-def _with_cameras(space: IdentitySpace, timeline: Timeline, stale: np.ndarray) -> IdentitySpace:
-    """New means for some cameras. All else stays, and so does what was derived from it."""
-    places = {name: place for place, name in enumerate(space.cameras.tolist())}
-    earlier = [places.get(name, 0) for name in timeline.cameras]
-    slots = np.flatnonzero(timeline.present & stale[timeline.camera_numbers])
-    sums, counts, _, _ = _gone_through(timeline, slots, slots[:0])
-    sums, counts = np.where(stale[:, None], sums, space.sums[earlier]), np.where(stale, counts, space.counts[earlier])
-    means = np.where(stale[:, None], camera_means(sums, counts), space.whitening.means[earlier])
-    whitening = replace(space.whitening, means=means)
-    return replace(space, whitening=whitening, cameras=np.array(timeline.cameras), sums=sums, counts=counts)
-
-
-def _gone_through(
-    timeline: Timeline, slots: np.ndarray, sampled: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, list[np.ndarray], list[np.ndarray]]:
-    """Each camera's sum and count of features over some slots, and the features and cameras of a sample of them."""
-    sums, counts, sample, cameras = np.zeros(1), np.zeros(1, int), [], []
-    for some, batch in timeline.fetch(slots, ["look", "texture"]):
-        features, kept = joined(rows.matrix(batch["look"]), rows.matrix(batch["texture"])), np.isin(some, sampled)
-        more, seen = camera_sums(features, timeline.camera_numbers[some], len(timeline.cameras))
-        sums, counts = sums + more, counts + seen
-        sample.append(features[kept])
-        cameras.append(timeline.camera_numbers[some[kept]])
-    return sums, counts, sample, cameras
+def _sums(indexes: Indexes, wanted: np.ndarray) -> np.ndarray:
+    """Of the features of some cameras' tracks. That of a busy camera is judged from a sample."""
+    timeline, cameras = indexes.timeline, indexes.timeline.camera_numbers
+    slots = np.flatnonzero(timeline.present & wanted[cameras])
+    slots = slots[timeline.stamps[slots] % timeline.counts[cameras[slots]] < SAMPLE]
+    sums, seen = np.zeros((len(wanted), indexes.features(slots[:0]).shape[1])), np.zeros(len(wanted))
+    for some in batched(slots[np.argsort(cameras[slots], kind="stable")]):
+        among, numbers = np.unique(cameras[some], return_inverse=True)
+        more, counts = camera_sums(indexes.features(some), numbers, len(among))
+        sums[among] += more
+        seen[among] += counts
+    return sums * (timeline.counts / seen.clip(1))[:, None]

@@ -10,18 +10,18 @@ from roadsift.language.looks import Look
 from roadsift.language.motions import MOVES
 from roadsift.language.reading import Reading, read
 from roadsift.language.terms import terms_of
+from roadsift.search.indexes import Indexes, Vectors
 from roadsift.search.looks import SURE, type_fit, worded
-from roadsift.search.ranking import Part
-from roadsift.store import rows
-from roadsift.store.timeline import Timeline
+from roadsift.search.ranking import Part, Scorer
+from roadsift.search.shortlist import Term
 from roadsift.tracks.sequences import CHANNELS, STEPS
 
 if TYPE_CHECKING:
     from roadsift.inference.retrieval import TunedModel
 
 
-def tuned_part(reading: Reading, timeline: Timeline, engine: Engine) -> tuple[Look, list[Part]]:
-    """The model's part, if it knows the words, and what is left of the look for the usual scoring."""
+def tuned_scorers(reading: Reading, indexes: Indexes, engine: Engine) -> tuple[Look, list[Scorer]]:
+    """What scores the model's part, if it knows the words, and what is left of the look for the usual scoring."""
     model, look = engine.tuned, reading.look
     if model is None:
         return look, []
@@ -38,34 +38,46 @@ def tuned_part(reading: Reading, timeline: Timeline, engine: Engine) -> tuple[Lo
     if not phrase:
         return look, []
     streams = [name for name in model.streams if name == "look" or moves]
-    tracks = {name: _stream(name, model, timeline) for name in streams}
-    logits = model.network.calibrated(model.network.logits(tracks, engine.text.embed([phrase])))[:, 0]
-    part = worded(f'trained "{phrase}"', logits)
-    if "look" not in streams:
-        return look, [part]
-    if look.types:
-        # Its odds are for as many fitting tracks as others, so it must be sure to overrule the stored type.
-        is_other = type_fit(look.types, timeline.probabilities("types")) < 0.5
-        part = replace(part, weak=part.weak | (is_other & (part.fit < SURE)))
+    timeline, sentence = indexes.timeline, engine.text.embed([phrase])
+    products = [_stream(name, model, sentence, indexes) for name in streams]
+
+    def scorer(slots: np.ndarray, is_rough: bool) -> list[Part]:
+        part = worded(f'trained "{phrase}"', model.network.calibrated(sum(one(slots, is_rough) for one in products)))
+        if "look" in streams and look.types:
+            # Its odds are for as many fitting tracks as others, so it must be sure to overrule the stored type.
+            is_other = type_fit(look.types, timeline.probabilities("type", slots)) < 0.5
+            part = replace(part, weak=part.weak | (is_other & (part.fit < SURE)))
+        return [part]
+
     # The stored type is left out of the score, since its errors are what the model was trained away from.
-    return replace(look, types=(), says_more=False), [part]
+    return replace(look, types=(), says_more=False) if "look" in streams else look, [scorer]
 
 
 def _without_colours(look: Look) -> str:
     return read(" ".join(word for word in look.phrase.split() if not read(word).look.colours)).look.phrase
 
 
-def _stream(name: str, model: "TunedModel", timeline: Timeline) -> np.ndarray:
-    """The model's vector of each track, kept for later searches."""
-    key = rows.stamp(timeline.models.retrieval)
-    if name == "look":
-        looks = timeline.vectors("look")
-        return timeline.derived("tuned look", key, lambda slots: model.tracks(looks[slots], None)[name])
+def _stream(name: str, model: "TunedModel", sentence: np.ndarray, indexes: Indexes) -> Term:
+    """One stream's share of the logits."""
+    motions = indexes.timeline.motions.table
 
-    def moving(slots: np.ndarray) -> np.ndarray:
-        sequences, known = np.zeros((len(slots), STEPS * len(CHANNELS)), np.float32), timeline.motions.known[slots]
-        if known.any():
-            sequences[known] = timeline.sequences(slots[known])
+    def moving(sequences: np.ndarray) -> np.ndarray:
         return model.tracks(None, sequences.reshape(-1, STEPS, len(CHANNELS)))[name]
 
-    return timeline.derived("tuned motion", timeline.scenes() ^ key, moving)
+    if name == "look":
+        vectors = Vectors(indexes, "tuned-look", motions.tracks, "look", lambda looks: model.tracks(looks, None)[name])
+    else:
+        vectors = Vectors(indexes, "tuned-motion", motions.mirror, "sequence", moving)
+    if not vectors.table.filled.any():
+        return lambda slots, is_rough: np.zeros(len(slots), np.float32)
+    # The logits are linear in the tracks' vectors.
+    query = model.network.logits({name: np.eye(vectors.width, dtype=np.float32)}, sentence)[:, 0].astype(np.float32)
+    estimate = vectors.estimator(query)
+
+    def products(slots: np.ndarray, is_rough: bool) -> np.ndarray:
+        rows = slots if name == "look" else motions.rows[slots]
+        found, known = np.zeros(len(slots), np.float32), rows >= 0
+        found[known] = estimate(rows[known]) if is_rough else vectors.times(query[None], rows[known])[0]
+        return found
+
+    return products

@@ -1,4 +1,4 @@
-"""One version of a table, held in memory. The next version reuses all that has not changed.
+"""One version of a table, held in memory. The next version reads only what has changed.
 
 A row is known by its stamp, a hash of its content, because compaction moves rows. In memory it has a slot, which it
 keeps from version to version: new rows get new slots, and those of removed rows stay empty.
@@ -6,55 +6,60 @@ keeps from version to version: new rows get new slots, and those of removed rows
 
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Self, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from roadsift.store.compact import Centres, Vectors
+from roadsift.store.arrays import Growing, positions
 from roadsift.store.snapshot import Snapshot
 
-_Form = TypeVar("_Form", Vectors, Centres)
-_BATCH = 2048
-_EMPTY = np.iinfo(np.uint64).max
+Converters = Mapping[str, Callable[[pa.Array], np.ndarray]]
+
+_BATCH = 65_536
+_RECENT = 16_384
+
+
+@dataclass(eq=False)
+class Lineage:
+    """Shared by the versions in which a slot stands for the same row."""
+
+    latest: object = None
+    kept: dict[str, Any] = field(default_factory=dict)
+    locks: dict[str, threading.Lock] = field(default_factory=lambda: defaultdict(threading.Lock))
 
 
 class Mirror:
-    size: int
-    """The number of slots."""
+    """`columns` are kept as they are, and the `numeric` ones as `arrays`. All others stay on disk."""
 
-    def __init__(self, snapshot: Snapshot, columns: Sequence[str], earlier: Self | None = None) -> None:
-        """`columns` are small, and are read now."""
-        self.version, self._snapshot = snapshot.version, snapshot
-        self._is_unclaimed = threading.Lock()
-        names = ["stamp", *columns]
-        if earlier and earlier.size:
-            listed = snapshot.listed(["stamp"])
-            slots = positions(listed["stamp"], earlier.columns["stamp"])
-        # Once a third of the slots would be empty, it is time to start again.
-        if not earlier or not earlier.size or 3 * (slots >= 0).sum() < 2 * earlier.size:
-            listed = snapshot.listed(names)
-            self._addresses = listed["_rowid"].to_numpy()
-            self.columns: dict[str, pa.Array] = {name: listed[name].combine_chunks() for name in names}
-            self._kept: dict[str, Any] = {}
-            self._locks: dict[str, threading.Lock] = defaultdict(threading.Lock)
-        else:
-            addresses, self._kept = listed["_rowid"].to_numpy(), earlier._kept
-            # Only one successor can share what is kept, since another might give out the slots differently.
-            if not earlier._is_unclaimed.acquire(blocking=False):
-                self._kept = {}
-            self._locks = earlier._locks
-            added = list(snapshot.at(addresses[slots < 0], names))
-            self._addresses = np.hstack([np.full(earlier.size, _EMPTY), *(batch["_rowid"] for batch in added)])
-            self._addresses[slots[slots >= 0]] = addresses[slots >= 0]
-            self.columns = {
-                name: pa.concat_arrays([earlier.columns[name], *(batch[name] for batch in added)]) for name in names
-            }
-        self.size, self.filled = len(self._addresses), self._addresses != _EMPTY
-        # A row that comes back gets a new slot.
-        self.columns["stamp"] = pa.array(self.columns["stamp"].to_numpy() * self.filled)
+    def __init__(
+        self, snapshot: Snapshot, columns: Sequence[str], earlier: Self | None = None, numeric: Converters | None = None
+    ) -> None:
+        self.version, self._snapshot, self._numeric = snapshot.version, snapshot, numeric or {}
+        self._names = list(dict.fromkeys(["stamp", *columns, *self._numeric]))
+        self.columns: dict[str, pa.Array] = {}
+        self.arrays: dict[str, Growing] = {}
+        self.lineage = Lineage()
+        if not (earlier and self._follow(earlier, columns)):
+            self._addresses, self.stamps = self._add(snapshot.batches(self._names, _BATCH), columns)
+            self._order, self.filled = np.arange(snapshot.size), np.ones(snapshot.size, bool)
+            self._listed = self._addresses
+        self.size = len(self.stamps)
+        """The number of slots."""
+        self.columns["stamp"] = pa.array(self.stamps)
+        self.lineage.latest = self._token = object()
+
+    def find(self, stamps: np.ndarray) -> np.ndarray:
+        """The slot of each, or -1. What a commit names is mostly recent, so it is sought there first."""
+        first = max(self.size - _RECENT, 0) if len(stamps) < _RECENT else 0
+        found = positions(stamps, self.stamps[first:]).astype(int)
+        older = np.flatnonzero((found < 0) & (stamps != 0))
+        found += first
+        found[older] = positions(stamps[older], self.stamps[:first]) if first and len(older) else -1
+        found[stamps == 0] = -1
+        return found
 
     def fetch(self, slots: np.ndarray, columns: Sequence[str]) -> Iterator[tuple[np.ndarray, pa.RecordBatch]]:
         """Rows from disk, in any order, each batch with its slots."""
@@ -64,33 +69,62 @@ class Mirror:
         for batch in self._snapshot.at(addresses, columns):
             yield slots[addresses.searchsorted(batch["_rowid"].to_numpy())], batch
 
-    def loaded(self, column: str, form: type[_Form]) -> _Form:
-        """A large column, read when it is first needed. A later version may have given it more slots."""
-        with self._locks[column]:
-            held = self._kept.get(column) or form()
-            if held.size < self.size:
-                pieces = self.fetch(np.arange(held.size, self.size), [column])
-                held = self._kept[column] = held.extended(self.size, ((at, batch[column]) for at, batch in pieces))
-            return held
+    def _follow(self, earlier: Self, columns: Sequence[str]) -> bool:
+        """False if it is better to start again, because a third of the slots would be empty."""
+        same = self._snapshot.unchanged(earlier._listed, "stamp")
+        rest, before = self._snapshot.listed(["stamp"], same), earlier._order[same:]
+        listed, slots = (
+            rest["_rowid"].to_numpy(),
+            np.append(before, -1)[positions(rest["stamp"], earlier.stamps[before])],
+        )
+        if 3 * (same + (slots >= 0).sum()) <= 2 * earlier.size:
+            return False
+        self.columns, self.arrays = dict(earlier.columns), dict(earlier.arrays)
+        addresses, stamps = self._add(self._snapshot.at(listed[slots < 0], self._names), columns)
+        slots[slots < 0] = earlier.size + np.argsort(addresses)
+        self._order, self._listed = np.append(earlier._order[:same], slots), np.append(earlier._listed[:same], listed)
+        self._addresses, self.stamps = np.append(earlier._addresses, addresses), np.append(earlier.stamps, stamps)
+        self.filled = np.append(earlier.filled, np.ones(len(stamps), bool))
+        self._addresses[slots], self.filled[before], self.filled[slots] = listed, False, True
+        # A row that comes back gets a new slot.
+        self.stamps[before[~self.filled[before]]] = 0
+        # A second successor might give out the slots differently from the first.
+        if earlier.lineage.latest is earlier._token:
+            self.lineage = earlier.lineage
+        return True
 
-    def derived(self, name: str, keys: np.ndarray | int, compute: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-        """A value for each slot, computed from some slots at a time, and again only where a slot's key changes."""
-        keys = np.broadcast_to(keys, self.size)
-        with self._locks[name]:
-            known, values = self._kept.get(name, (keys[:0], None))
-            changed = np.ones(self.size, bool)
-            changed[: len(known)] = known[: self.size] != keys[: len(known)]
-            stale = np.flatnonzero(changed)
-            if len(stale):
-                fresh = np.concatenate([compute(stale[at : at + _BATCH]) for at in range(0, len(stale), _BATCH)])
-                earlier = fresh[:0] if values is None else values[: self.size]
-                values = np.concatenate([earlier, fresh[: self.size - len(earlier)]])
-                values[stale] = fresh
-                self._kept[name] = keys, values
-            return values[: self.size]
+    def _add(self, batches: Iterable[pa.RecordBatch], columns: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+        """Gives the addresses and the stamps of the rows."""
+        pieces = {name: [self.columns[name]] if name in self.columns else [] for name in columns}
+        addresses, stamps = [np.empty(0, np.uint64)], [np.empty(0, np.int64)]
+        for batch in batches:
+            for name, convert in self._numeric.items():
+                rows, held = convert(batch[name]), self.arrays.get(name)
+                self.arrays[name] = held.extended(rows) if held else Growing.of(rows, self._snapshot.size)
+            for name in columns:
+                pieces[name].append(batch[name])
+            addresses.append(batch["_rowid"].to_numpy())
+            stamps.append(batch["stamp"].to_numpy())
+        self.columns = {name: pa.concat_arrays(some) for name, some in pieces.items()}
+        return np.concatenate(addresses), np.concatenate(stamps)
 
 
-def positions(values: pa.Array | np.ndarray, among: pa.Array | np.ndarray) -> np.ndarray:
-    """Where each value stands among others, or -1."""
-    among = pa.array(among) if isinstance(among, np.ndarray) else among
-    return pc.index_in(values, value_set=among).fill_null(-1).to_numpy()
+class Beside:
+    """A table of what was worked out from tracks, joined with them."""
+
+    def __init__(self, mirror: Mirror, tracks: Mirror, earlier: Self | None) -> None:
+        self.mirror, self.tracks = mirror, tracks
+        is_same = earlier and (earlier.mirror.lineage, earlier.tracks.lineage) == (mirror.lineage, tracks.lineage)
+        known = earlier._owners if earlier and is_same else np.empty(0, int)
+        self.inherited = len(known)
+        """How many rows the earlier one had."""
+        self._owners = np.append(known, np.full(mirror.size - len(known), -1))
+        is_owned = np.append(tracks.filled, False)[self._owners]
+        sought = np.flatnonzero(mirror.filled & ~is_owned)
+        self._owners[sought] = tracks.find(mirror.columns["of"].take(sought).to_numpy())
+        self.fresh = sought[self._owners[sought] >= 0]
+        """The rows whose tracks were found just now."""
+        is_owned[self.fresh] = True
+        used, self.rows = np.flatnonzero(is_owned & mirror.filled), np.full(tracks.size, -1)
+        """The row of each slot of the tracks, or -1."""
+        self.rows[self._owners[used]] = used

@@ -9,7 +9,8 @@ from roadsift.store.tables import Store
 from roadsift.store.timeline import Timeline
 
 _Result = TypeVar("_Result")
-_TRIES = 3
+_TRIES = 8
+"""`forget` makes several versions of each table in quick succession."""
 
 
 class Reader:

@@ -1,7 +1,6 @@
 """Tracks joined with their sources, cameras, clocks, motion and labels."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Sequence
 from datetime import timedelta
 from functools import cached_property
 from typing import Self
@@ -12,30 +11,28 @@ import pyarrow.compute as pc
 
 from roadsift.errors import NotFoundError, UsageError
 from roadsift.models.choice import ModelRef
-from roadsift.store import rows
-from roadsift.store.compact import Centres, Vectors
+from roadsift.store import motions, rows
+from roadsift.store.arrays import keys_of, positions
 from roadsift.store.corrections import Corrections
-from roadsift.store.mirror import Mirror, positions
+from roadsift.store.joins import Joins
+from roadsift.store.mirror import Beside, Converters, Mirror
 from roadsift.store.records import Source
+from roadsift.store.sources import Sources
 from roadsift.store.tables import Store, labels_table, tracks_table
-from roadsift.tracks.motion import COLUMNS, LINKS, Motion
+from roadsift.tracks.labels import COLOURS, TYPES, UNKNOWN
+from roadsift.tracks.motion import LINKS, Motion
 from roadsift.tracks.track import Track, View
 
-_OF_TRACKS = ("id", "source", "start", "end", "colours", "types")
-_OF_MOTIONS = ("of", "scene", "values", "links", "strengths")
-_OF_LABELS = ("of", "labels")
+NAMES = {"colour": (*COLOURS, UNKNOWN), "type": TYPES}
 
-
-@dataclass(frozen=True, eq=False)
-class Motions:
-    known: np.ndarray
-    """Stills have no motion, and the rest of their values are 0."""
-    values: np.ndarray
-    """(slots, COLUMNS)"""
-    links: np.ndarray
-    """(LINKS, slots): the slots of its neighbours."""
-    strengths: np.ndarray
-    """(LINKS, slots): 0 where there is none."""
+_OF_TRACKS: Converters = {
+    **{"id": keys_of, "source": keys_of, "start": np.asarray, "end": np.asarray},
+    **{"colours": rows.matrix, "types": rows.matrix},
+    "colour": lambda names: positions(names, pa.array(NAMES["colour"])).astype(np.int8),
+    "type": lambda names: positions(names, pa.array(NAMES["type"])).astype(np.int8),
+}
+_FEW_IDS = 16
+_CAMERAS_NAMED = 30
 
 
 class Timeline:
@@ -46,57 +43,81 @@ class Timeline:
     """
 
     def __init__(self, store: Store, earlier: Self | None = None) -> None:
-        self.folder, self.versions, self.models = store.folder, store.versions(), store.models
-        self._store = store
-        held = dict(earlier._mirrors) if earlier and earlier.versions["era"] == self.versions["era"] else {}
-        self._mirrors: dict[str, Mirror] = {name: one for name, one in held.items() if name in self.versions}
-        # Writers commit a camera before its sources, so these are read the other way round.
-        self._sources = store.snapshot("sources").listed(rows.SOURCES.names).drop_columns("_rowid")
-        cameras = list(store.read("cameras", ["key", "name", "correction"]))
-        keys = positions(self._sources["camera"], pa.array([camera["key"] for camera in cameras], pa.string()))
-        self.cameras: list[str] = sorted({cameras[key]["name"] for key in np.unique(keys)})
-        numbers = {name: number for number, name in enumerate(self.cameras)}
-        self._source_cameras = np.array([numbers.get(camera["name"], 0) for camera in cameras], int)[keys]
-        self._shifts = np.array([camera["correction"] for camera in cameras])[keys]
+        self.folder, self.versions, self.models, self._store = store.folder, store.versions(), store.models, store
+        earlier = earlier if earlier and earlier.versions["era"] == self.versions["era"] else None
+        self._mirrors: dict[str, Mirror] = dict(earlier._mirrors) if earlier else {}
+        # A camera and tracks are committed before what names them, so they are read after it.
+        is_same = earlier and earlier._sources.version == self.versions.get("sources")
+        held = earlier._sources if earlier else None
+        self._sources: Sources = held if held and is_same else Sources(store.snapshot("sources"), held)
+        moving = self._mirror("motions", ["of"], motions.NUMERIC)
+        self._read_cameras()
+        name = tracks_table(self.models)
+        self.rows = tracks = self._mirror(name, ["id"], _OF_TRACKS, store.versions())
+        self.size, self.ids, self.stamps = tracks.size, tracks.columns["id"], tracks.stamps
 
-        self._tracks = self._mirror(tracks_table(self.models), _OF_TRACKS)
-        self.size, self.ids = self._tracks.size, self._tracks.columns["id"]
-        self.stamps = self._tracks.columns["stamp"].to_numpy()
-        self._source_numbers = positions(self._tracks.columns["source"], self._sources["fingerprint"].combine_chunks())
-        self.stored = self._tracks.filled & (self._source_numbers >= 0)
-        self.corrections = Corrections(store.edits.read(), self._continued(), self.stored_slots)
+        known = earlier._source_numbers if earlier and earlier.rows.lineage is tracks.lineage else np.empty(0, int)
+        still_right = len(self._sources.keys) if is_same else self._sources.unchanged
+        self._source_numbers: np.ndarray = self._sources.numbers(tracks, known, still_right)
+        self.stored = tracks.filled & (self._source_numbers >= 0)
+        self.joins = Joins(self._mirror, self.stamps, self.stored)
+        self.corrections = Corrections(store.edits.read(), self.joins, self.stored_slots)
         self.present = self.stored.copy()
         self.present[self.corrections.hidden] = False
-        self.camera_numbers = self._of_sources(self._source_cameras)
+        self._besides: dict[str, Beside] = dict(earlier._besides) if earlier else {}
+        table, before = self._beside("motions", moving), earlier.motions if earlier else None
+        self.motions: motions.Motions = motions.Motions(table, self.stored, self.corrections, before)
+
+    @cached_property
+    def camera_numbers(self) -> np.ndarray:
         """Positions in `cameras`."""
-        began = self._of_sources(self._sources["start"].to_numpy() + self._shifts)
-        self.starts, self.ends = (began + self._tracks.columns[name].to_numpy() for name in ("start", "end"))
+        return np.append(self.source_cameras, 0)[self._source_numbers]
+
+    @property
+    def starts(self) -> np.ndarray:
         """Seconds since 1970."""
-        self.corrections.widen(self.starts, self.ends)
+        return self._times[0]
+
+    @property
+    def ends(self) -> np.ndarray:
+        return self._times[1]
+
+    @cached_property
+    def counts(self) -> np.ndarray:
+        """How many tracks each camera shows."""
+        return np.bincount(self.camera_numbers, self.present, len(self.cameras))[: len(self.cameras)].astype(int)
 
     @cached_property
     def zones(self) -> dict[str, set[str]]:
-        pairs = pa.table({"camera": self._source_cameras, "zone": self._sources["zone"]})
+        pairs = pa.table({"camera": self.source_cameras, "zone": self._sources.table["zone"]})
         zones: dict[str, set[str]] = {name: set() for name in self.cameras}
         for pair in pairs.group_by(["camera", "zone"]).aggregate([]).to_pylist():
             zones[self.cameras[pair["camera"]]].add(pair["zone"])
         return zones
 
+    def has_forgotten_since(self) -> bool:
+        return self._store.edits.read().forgettings != self.versions["forgettings"]
+
     def camera_named(self, name: str) -> str:
         """A camera's name as stored, given in any letter case."""
-        alike = [known for known in self.cameras if known.casefold() == name.strip().casefold()]
-        if name in alike or len(alike) == 1:
-            return name if name in alike else alike[0]
-        raise UsageError(f"No camera is called '{name}'. The cameras are: {', '.join(self.cameras) or 'none'}.")
+        if name in self.cameras:
+            return name
+        if len(alike := [known for known in self.cameras if known.casefold() == name.strip().casefold()]) == 1:
+            return alike[0]
+        shown = ", ".join(self.cameras[:_CAMERAS_NAMED]) + ", ..." * (len(self.cameras) > _CAMERAS_NAMED)
+        raise UsageError(f"No camera is called '{name}'. The cameras are: {shown or 'none'}.")
 
     def slots(self, ids: Sequence[str]) -> np.ndarray:
         """The slot of each id, or -1. A merged track answers to the id of each of its parts."""
         slots = self.shown_slots(ids)
-        return np.where(np.append(self.present, False)[slots], slots, -1)
+        slots[slots >= 0] = np.where(self.present[slots[slots >= 0]], slots[slots >= 0], -1)
+        return slots
 
     def shown_slots(self, ids: Sequence[str]) -> np.ndarray:
         """The same, for struck tracks too."""
-        return np.append(self.corrections.leaders, -1)[self.stored_slots(ids)]
+        slots = self.stored_slots(ids)
+        slots[slots >= 0] = self.corrections.leaders[slots[slots >= 0]]
+        return slots
 
     def known_slots(self, ids: Sequence[str]) -> np.ndarray:
         """The same, but an unknown id is refused."""
@@ -107,117 +128,100 @@ class Timeline:
         return slots
 
     def stored_slots(self, ids: Sequence[str]) -> np.ndarray:
-        wanted = pa.array([one if one.isascii() else "" for one in ids], pa.string())
-        found = np.flatnonzero(self.stored & pc.is_in(self.ids, wanted).to_numpy(zero_copy_only=False))
-        return np.append(found, -1)[positions(wanted, self.ids.take(found))]
+        wanted, keys = np.fromiter(map(hash, ids), np.int64), self.rows.arrays["id"].all
+        # For a few, plain comparing is quickest.
+        is_wanted = np.isin(keys, wanted) if len(wanted) <= _FEW_IDS else pc.is_in(keys, pa.array(wanted))
+        found = np.flatnonzero(self.stored & np.asarray(is_wanted))
+        return np.append(found, -1)[positions(wanted, keys[found])]
 
     def sample(self, most: int) -> np.ndarray:
         """Slots. Ids are hashes, so the lowest are a fair sample, and the same whatever order the files came in."""
         slots = np.flatnonzero(self.present)
-        return slots[pc.sort_indices(self.ids.take(slots))[:most].to_numpy()]
+        return slots[pc.bottom_k_unstable(self.ids.take(slots), most).to_numpy()] if len(slots) else slots
 
     def in_time(self, chosen: np.ndarray, limit: int | None = None) -> np.ndarray:
         """The slots of a mask, earliest first."""
         slots = np.flatnonzero(chosen)
         if limit and limit < len(slots):
-            slots = slots[self.starts[slots] <= np.partition(self.starts[slots], limit)[limit]]
+            slots = slots[(starts := self.starts[slots]) <= np.partition(starts, limit)[limit]]
         keys = {"start": self.starts[slots], "camera": self.camera_numbers[slots], "id": self.ids.take(slots)}
         return slots[pc.sort_indices(pa.table(keys), [(name, "ascending") for name in keys]).to_numpy()][:limit]
 
-    def probabilities(self, name: str) -> np.ndarray:
-        """Of "colours" or of "types"."""
-        found = rows.matrix(self._tracks.columns[name])
-        return self.corrections.retyped(found) if name == "types" else found
+    def likeliest(self, what: str) -> np.ndarray:
+        """Each slot's "colour" or "type", as a position in NAMES."""
+        return self.rows.arrays[what].all if what == "colour" else self._types[0]
 
-    def vectors(self, name: str) -> Vectors:
-        """The "look" or the "texture" of all tracks. It may have more slots than `size`."""
-        return self._tracks.loaded(name, Vectors)
-
-    def centres(self) -> Centres:
-        return self._tracks.loaded("path", Centres)
-
-    def derived(self, name: str, keys: np.ndarray | int, compute: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-        """See Mirror.derived."""
-        return self._tracks.derived(name, keys, compute)
+    def probabilities(self, what: str, slots: np.ndarray) -> np.ndarray:
+        """Of each "colour" or each "type"."""
+        found, (types, is_said) = self.rows.arrays[f"{what}s"][slots], self._types
+        if what == "type" and is_said is not None and (said := is_said[slots]).any():
+            found = found.copy("K")
+            found[said] = np.eye(len(TYPES))[types[slots[said]]]
+        return found
 
     def fetch(self, slots: np.ndarray, columns: Sequence[str]) -> Iterator[tuple[np.ndarray, pa.RecordBatch]]:
         """Stored rows, in any order, each batch with its slots."""
-        return self._tracks.fetch(slots, columns)
+        return self.rows.fetch(slots, columns)
 
     def source_column(self, name: str) -> tuple[pa.ChunkedArray, np.ndarray]:
         """A column of the sources, and the row in it of each slot."""
-        return self._sources[name], self._source_numbers
-
-    @cached_property
-    def motions(self) -> Motions:
-        mirror, at = self._motion_rows
-        known = at >= 0
-        if not known.any():
-            none = np.zeros((len(LINKS), self.size), np.int32)
-            return Motions(known, np.zeros((self.size, len(COLUMNS)), np.float32), none, none.astype(np.float32))
-        links = mirror.columns["links"].flatten().to_numpy().reshape(-1, len(LINKS))[at].T
-        links = positions(links.ravel(), self.stamps).reshape(links.shape)
-        strengths = rows.matrix(mirror.columns["strengths"])[at].T * (known & (links >= 0) & self.present[links])
-        values = np.asfortranarray(rows.matrix(mirror.columns["values"])[at] * known[:, None])
-        return Motions(known, values, links, np.ascontiguousarray(strengths))
+        return self._sources.table[name], self._source_numbers
 
     def scenes(self) -> np.ndarray:
-        """The stamp of the scene by which each track's motion was judged, or 0."""
-        mirror, at = self._motion_rows
-        return np.append(mirror.columns["scene"].to_numpy(), 0)[at]
-
-    def sequences(self, slots: np.ndarray) -> np.ndarray:
-        """Motion frame by frame, flattened, for some tracks that have motion."""
-        mirror, at = self._motion_rows
-        return mirror.loaded("sequence", Vectors)[at[slots]]
+        return self.motions.scenes()
 
     def labelled_by(self, model: ModelRef) -> np.ndarray:
-        return self._beside(labels_table(model), _OF_LABELS)[1] >= 0
+        return self._labels_of(model).rows >= 0
 
     def with_labels(self, names: Collection[str]) -> np.ndarray:
         """The tracks that have any of some labels."""
         found = np.zeros(self.size, bool)
-        for labels, at in self._labels:
-            named = pc.is_in(labels.flatten(), pa.array(names, pa.string()))
-            found |= (at >= 0) & np.isin(at, pc.list_parent_indices(labels).filter(named).to_numpy())
+        for table in map(self._labels_of, self.models.labellers):
+            labels, has_one = table.mirror.columns["labels"], np.zeros(table.mirror.size + 1, bool)
+            has_one[pc.list_parent_indices(labels).filter(pc.is_in(labels.flatten(), pa.array(names, pa.string())))] = 1
+            found |= has_one[table.rows]
         return found
 
     def sources(self, slots: np.ndarray) -> list[Source]:
         numbers, places = np.unique(self._source_numbers[slots], return_inverse=True)
-        found = [rows.source_of(row) for row in self._sources.take(numbers).to_pylist()]
+        found = list(rows.sources_of(self._sources.table.take(numbers)))
         return [found[place] for place in places]
 
     def tracks(self, slots: np.ndarray) -> list[Track]:
         return self.corrections.applied(slots, self._source_numbers, self.as_indexed)
 
     def as_indexed(self, slots: np.ndarray) -> list[Track]:
-        found = {
-            slot: row
-            for some, batch in self.fetch(slots, ["id", "start", "end", "colour", "type", "path"])
+        paths = {
+            slot: rows.path_of(row)
+            for some, batch in self.fetch(slots, ["path"])
             for slot, row in zip(some.tolist(), batch.to_pylist(), strict=True)
         }
-        labels = [column.take(pa.array(at[slots], mask=at[slots] < 0)).to_pylist() for column, at in self._labels]
-        motions, tracks = self.motions, []
+        starts, ends, colours, types = (self.rows.arrays[name][slots].tolist() for name in ("start", "end", *NAMES))
+        labels = [
+            table.mirror.columns["labels"].take(pa.array(table.rows[slots], mask=table.rows[slots] < 0)).to_pylist()
+            for table in map(self._labels_of, self.models.labellers)
+        ]
         ahead, behind = (
-            self.ids.take(pa.array(motions.links[link, slots], mask=motions.strengths[link, slots] == 0)).to_pylist()
-            for link in map(LINKS.index, ("ahead", "behind"))
+            self.ids.take(pa.array(others, mask=strengths == 0)).to_pylist()
+            for others, strengths in (self.motions.neighbours(slots, LINKS.index(link)) for link in ("ahead", "behind"))
         )
+        moves, values = self.motions.known(slots), np.column_stack([*self.motions.values(slots).values()])
+        ids, numbers, tracks = self.ids.take(slots).to_pylist(), self._source_numbers[slots], []
         for place, (slot, source) in enumerate(zip(slots.tolist(), self.sources(slots), strict=True)):
-            row, number = found[slot], self._source_numbers[slot]
-            began = source.start + timedelta(seconds=self._shifts[number])
+            began = source.start + timedelta(seconds=self.source_shifts[numbers[place]])
             track = Track(
-                id=row["id"],
+                id=ids[place],
                 source=source.path,
-                camera=self.cameras[self.camera_numbers[slot]],
-                start=began + timedelta(seconds=row["start"]),
-                end=began + timedelta(seconds=row["end"]),
-                colour=row["colour"],
-                type=row["type"],
-                offset=row["start"],
+                camera=self.cameras[self.source_cameras[numbers[place]]],
+                start=began + timedelta(seconds=starts[place]),
+                end=began + timedelta(seconds=ends[place]),
+                colour=NAMES["colour"][colours[place]],
+                type=NAMES["type"][types[place]],
+                offset=starts[place],
                 zone=source.zone,
                 time_is_guess=source.guess,
-                path=rows.path_of(row),
-                motion=Motion.from_vector(motions.values[slot]) if motions.known[slot] else None,
+                path=paths[slot],
+                motion=Motion.from_vector(values[place]) if moves[place] else None,
                 ahead=ahead[place],
                 behind=behind[place],
                 labels=tuple(dict.fromkeys(name for given in labels for name in given[place] or ())),
@@ -230,34 +234,43 @@ class Timeline:
         batches = self.fetch(slots[slots >= 0], ["id", "views"])
         return {row["id"]: rows.views_of(row) for _, batch in batches for row in batch.to_pylist()}
 
-    def _continued(self) -> np.ndarray:
-        """For each slot, that of the track in the file before which it carries on, or -1."""
-        mirror, at = self._beside("joins", ("of", "continues"))
-        continues = np.append(mirror.columns["continues"].to_numpy(), 0)[at]
-        found, joined = np.full(self.size, -1), np.flatnonzero((continues != 0) & self.stored)
-        found[joined] = positions(continues[joined], self.stamps)
-        return np.where(self.stored[found], found, -1)
+    def _read_cameras(self) -> None:
+        cameras = list(self._store.read("cameras", ["key", "name", "correction"]))
+        keys = positions(self._sources.table["camera"], pa.array([camera["key"] for camera in cameras], pa.string()))
+        self.cameras: list[str] = sorted({cameras[key]["name"] for key in np.flatnonzero(np.bincount(keys))})
+        numbers = {name: number for number, name in enumerate(self.cameras)}
+        self.source_cameras = np.array([numbers.get(camera["name"], 0) for camera in cameras], int)[keys]
+        self.source_shifts = np.array([camera["correction"] for camera in cameras])[keys]
 
     @cached_property
-    def _motion_rows(self) -> tuple[Mirror, np.ndarray]:
-        return self._beside("motions", _OF_MOTIONS)
+    def _times(self) -> tuple[np.ndarray, np.ndarray]:
+        began = np.append(self._sources.table["start"].to_numpy() + self.source_shifts, 0)[self._source_numbers]
+        starts, ends = (began + self.rows.arrays[name].all for name in ("start", "end"))
+        self.corrections.widen(starts, ends)
+        return starts, ends
 
     @cached_property
-    def _labels(self) -> list[tuple[pa.ListArray, np.ndarray]]:
-        tables = (self._beside(labels_table(model), _OF_LABELS) for model in self.models.labellers)
-        return [(mirror.columns["labels"], at) for mirror, at in tables]
+    def _types(self) -> tuple[np.ndarray, np.ndarray | None]:
+        """The likeliest, and a mask of those that a user gave, if any."""
+        if not (given := self.corrections.types):
+            return self.rows.arrays["type"].all, None
+        types, is_said = self.rows.arrays["type"].all.copy(), np.zeros(self.size, bool)
+        types[[*given]], is_said[[*given]] = [TYPES.index(kind) for kind in given.values()], True
+        return types, is_said
 
-    def _beside(self, table: str, columns: Sequence[str]) -> tuple[Mirror, np.ndarray]:
-        """A table of what was worked out from tracks, and the row in it of each slot, or -1."""
-        mirror = self._mirror(table, columns)
-        filled = np.flatnonzero(mirror.filled)
-        return mirror, np.append(filled, -1)[positions(self.stamps, mirror.columns["of"].take(filled))]
+    def _labels_of(self, model: ModelRef) -> Beside:
+        return self._beside(labels_table(model), self._mirror(labels_table(model), ["of", "labels"]))
 
-    def _mirror(self, table: str, columns: Sequence[str]) -> Mirror:
-        earlier = self._mirrors.get(table)
-        if earlier is None or earlier.version != self.versions.get(table, -1):
-            self._mirrors[table] = Mirror(self._store.snapshot(table), columns, earlier)
-        return self._mirrors[table]
+    def _beside(self, table: str, mirror: Mirror) -> Beside:
+        held = self._besides.get(table)
+        if not held or (held.mirror, held.tracks) != (mirror, self.rows):
+            held = self._besides[table] = Beside(mirror, self.rows, held)
+        return held
 
-    def _of_sources(self, values: np.ndarray) -> np.ndarray:
-        return np.append(values, 0).astype(values.dtype)[self._source_numbers]
+    def _mirror(
+        self, table: str, columns: Sequence[str], numeric: Converters | None = None, now: dict[str, int] | None = None
+    ) -> Mirror:
+        held, version = self._mirrors.get(table), (now or self.versions).get(table)
+        if held is None or (held.version or 0) < (version or 0):
+            held = self._mirrors[table] = Mirror(self._store.snapshot(table), columns, held, numeric)
+        return held

@@ -1,0 +1,82 @@
+"""Find the best of very many tracks without scoring them all exactly.
+
+A score is a sum of terms. Each can also be estimated, and all but the first are never above 0, so a track is dropped as
+soon as its sum so far is too low. The estimates give an order, in which tracks are scored exactly until that stops
+finding better ones.
+"""
+
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+Term = Callable[[np.ndarray, bool], np.ndarray]
+"""A value for each of some slots; only estimated if the flag is set."""
+
+EXACT_UP_TO = 2048
+CORES = os.cpu_count() or 1
+_FIRST_ROUND, _MOST = 384, 6144
+"""How many are scored exactly, beyond twice the hits."""
+_SETTLED = 0.05
+"""A round that brings no more than this share of the hits is the last."""
+_SAMPLE = 4096
+_CHUNK = 2**17
+
+_POOL = ThreadPoolExecutor(min(CORES, 8), thread_name_prefix="scan")
+
+
+def shortlist(terms: Sequence[Term], chosen: np.ndarray, count: int) -> np.ndarray:
+    """Slots of a mask, in order, among which are the best `count` or nearly all of them."""
+    if np.count_nonzero(chosen) <= EXACT_UP_TO + count:
+        return np.flatnonzero(chosen)
+    promising = _promising(terms, chosen, _MOST + 2 * count)
+    slots, scores, first, last = promising[:0], np.empty(0, np.float32), 0, _FIRST_ROUND + 2 * count
+    while first < len(promising):
+        more, theirs = _reaching(terms, np.sort(promising[first:last]), _nth_best(scores, count), is_rough=False)
+        slots, scores = np.append(slots, more), np.append(scores, theirs)
+        least = _nth_best(scores, count)
+        if first and np.count_nonzero(theirs > least) <= _SETTLED * count:
+            break
+        first, last = last, 2 * last
+    return np.sort(slots[scores >= _nth_best(scores, count)])
+
+
+def _promising(terms: Sequence[Term], chosen: np.ndarray, count: int) -> np.ndarray:
+    """About `count` slots, by their estimates, best first."""
+    total, least = np.count_nonzero(chosen), -np.inf
+    if total > 8 * _SAMPLE:
+        drawn = np.random.default_rng(0).integers(len(chosen), size=min(_SAMPLE * len(chosen) // total, 32 * _SAMPLE))
+        drawn = np.unique(drawn[chosen[drawn]])
+        least = _nth_best(_reaching(terms, drawn, least, is_rough=True)[1], 8 + count * len(drawn) // total)
+
+    def of_chunk(first: int) -> tuple[np.ndarray, np.ndarray]:
+        wanted = chosen[first : first + _CHUNK]
+        # A run of slots is scored without picking its rows, which is quicker even if some are not wanted.
+        if 2 * np.count_nonzero(wanted) > len(wanted):
+            return _reaching(terms, np.arange(first, first + len(wanted)), least, True, wanted)
+        return _reaching(terms, first + np.flatnonzero(wanted), least, True)
+
+    if 8 * total < _CHUNK:
+        slots, scores = _reaching(terms, np.flatnonzero(chosen), least, is_rough=True)
+    else:
+        slots, scores = map(np.concatenate, zip(*_POOL.map(of_chunk, range(0, len(chosen), _CHUNK)), strict=True))
+    best = np.argpartition(-scores, count)[:count] if count < len(scores) else np.arange(len(scores))
+    return slots[best[np.argsort(-scores[best], kind="stable")]]
+
+
+def _reaching(
+    terms: Sequence[Term], slots: np.ndarray, least: float, is_rough: bool, wanted: np.ndarray | bool = True
+) -> tuple[np.ndarray, np.ndarray]:
+    """Those that score at least so much, and their scores."""
+    scores = np.zeros(len(slots), np.float32)
+    for term in terms:
+        if len(slots):
+            scores += term(slots, is_rough)
+            kept, wanted = np.flatnonzero((scores >= least) & wanted), True
+            slots, scores = slots[kept], scores[kept]
+    return slots, scores
+
+
+def _nth_best(scores: np.ndarray, place: int) -> float:
+    return float(np.partition(scores, -place)[-place]) if place <= len(scores) else -np.inf

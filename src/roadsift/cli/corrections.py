@@ -62,7 +62,7 @@ def strike(context: typer.Context, ids: TrackIds, library: LibraryPath = None, a
 def undo(
     context: typer.Context,
     ids: TrackIds,
-    only: Annotated[str | None, typer.Option(metavar="type|strike|merge", help="Keep the other corrections.")] = None,
+    only: Annotated[str | None, typer.Option(metavar="WHAT", help="type, strike, merge, or a join of files.")] = None,
     library: LibraryPath = None,
     as_json: AsJson = False,
 ) -> None:
@@ -96,9 +96,8 @@ _add_verdict("withdraw", "Leave the two tracks to the model again.")
 
 def _show(context: typer.Context, found: list["Track"], as_json: bool) -> None:
     if wants_json(context, as_json):
-        print_json(
-            [one.summary() | {"retyped": one.retyped, "struck": one.struck, "merged": one.merged} for one in found]
-        )
+        states = ("retyped", "struck", "merged", "joined")
+        print_json([one.summary() | {name: getattr(one, name) for name in states} for one in found])
     elif found:
         rows = [(one.id, one.label, one.camera, one.when, _corrections_of(one)) for one in found]
         print_table(["Track", "Vehicle", "Camera", "Time", "Corrections"], rows)

@@ -43,13 +43,24 @@ class Exhibit:
 
     track: Track
     pieces: Sequence[tuple[Track, Source]]
-    """Its part in each file. Only a merged track can have several."""
+    """Its part in each file, in order of time."""
     best: View
 
     @property
     def main(self) -> tuple[Track, Source]:
         """The piece that holds the best view."""
         return next(one for one in self.pieces if one[0].id == self.track.id)
+
+    def lead(self, piece: Track) -> float:
+        """Where a piece's file starts, in seconds from the start of the first."""
+        return (piece.file_start - self.track.file_start).total_seconds()
+
+    def piece_at(self, at: float | None) -> tuple[Track, Source]:
+        """The latest to have begun by some seconds from the start of the first file. By default the main one."""
+        if at is None:
+            return self.main
+        begun = [one for one in self.pieces if self.lead(one[0]) + one[0].offset <= at + 0.001]
+        return begun[-1] if begun else self.pieces[0]
 
 
 def export_clip(exhibit: Exhibit, out: Path, margin: float) -> Exported:
@@ -108,7 +119,7 @@ class Cutter:
             shutil.copyfile(file.path, out)
         began = _moment(track, 0)
         origin = {"path": str(file.path), "sha256": source.fingerprint, "bytes": file.size, "start": began}
-        correction = (track.start - source.start).total_seconds() - track.offset
+        correction = (track.file_start - source.start).total_seconds()
         clock = {"start_from": source.origin, "clock_correction": round(correction, 3) or 0.0, "zone": track.zone}
         times_of = {"start": _moment(track, start), "end": _moment(track, end), "time_is_guess": track.time_is_guess}
         place = {"offset": round(start, 3), "duration": round(end - start, 3), "method": method}
@@ -172,4 +183,4 @@ def _hashed(file: Path) -> dict[str, Any]:
 
 
 def _moment(track: Track, offset: float) -> str:
-    return track.local(track.start + timedelta(seconds=offset - track.offset)).isoformat(timespec="milliseconds")
+    return track.local(track.file_start + timedelta(seconds=offset)).isoformat(timespec="milliseconds")

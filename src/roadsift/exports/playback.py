@@ -3,13 +3,14 @@
 import os
 import uuid
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from roadsift.errors import UnreadableError, UsageError
+from roadsift.exports.evidence import Exhibit
 from roadsift.exports.originals import opened, original
 from roadsift.footage.previews import write_preview
 from roadsift.store.records import Source
@@ -29,22 +30,38 @@ class Playable:
     """Of the upright footage, in whose pixels the boxes are. The clip may be smaller."""
     height: int
     offset: float
-    """Seconds into the source at which the clip starts."""
+    """Seconds from the start of the track's first file at which the clip starts."""
     duration: float
     begin: float
     """Where to start playing, since a clip may open with the run-up from a key frame."""
     boxes: list[list[float]]
     """Seconds into the clip, left, top, right and bottom. Between two, the box moves in a straight line."""
     earlier: float | None
-    """Where in the source the part before this one starts, if the track has one."""
+    """The `offset` at which the part before this one starts, if the track has one."""
     later: float | None
 
     def summary(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "path"}
 
 
-def playable(source: Source, path: KeyFrames, best: float, at: float | None, cache: Path) -> Playable:
-    """A track from `at` on or else, if it is too long for one clip, around its best view."""
+def playable(exhibit: Exhibit, at: float | None, cache: Path) -> Playable:
+    """A track from `at` on or else, if it is too long for one clip, around its best view. A clip is of one file."""
+    piece, source = exhibit.piece_at(at)
+    pieces, lead = [one for one, _ in exhibit.pieces], exhibit.lead(piece)
+    spans, place = [exhibit.lead(one) + one.path.times[[0, -1]] for one in pieces], pieces.index(piece)
+    is_last = place == len(pieces) - 1
+    within = None if at is None else (at if is_last else min(at, spans[place][1])) - lead
+    clip = _of_one_file(source, piece.path, exhibit.best.offset, within, cache)
+    earlier, later = (None if time is None else time + lead for time in (clip.earlier, clip.later))
+    if place:
+        (first, last), began = spans[place - 1], spans[place][0]
+        earlier = max(first, min(last, began) - _SHORTEST) if earlier is None else max(earlier, began)
+    if later is None and not is_last:
+        later = spans[place + 1][0]
+    return replace(clip, offset=clip.offset + lead, earlier=earlier, later=later)
+
+
+def _of_one_file(source: Source, path: KeyFrames, best: float, at: float | None, cache: Path) -> Playable:
     if source.kind != "video":
         raise UsageError(f"{source.path} is a picture, so there is nothing to play.")
     file, first, last = original(source).path, path.times[0] - _MARGIN, path.times[-1] + _MARGIN

@@ -64,7 +64,7 @@ def fingerprint(path: Path, advance: Advance = lambda amount: None) -> str:
     return prefix_fingerprints(path, [sys.maxsize], advance)[0]
 
 
-def prefix_fingerprints(path: Path, lengths: Iterable[int], advance: Advance) -> list[str]:
+def prefix_fingerprints(path: Path, lengths: Iterable[int], advance: Advance = lambda amount: None) -> list[str]:
     """The fingerprints of a file's first so many bytes, shortest first, from one reading."""
     digest, found = hashlib.sha256(), []
     try:

@@ -69,6 +69,7 @@ def activity(
         inside = [
             (max(start, first), min(end, last)) for start, end in camera.covered if end >= first and start <= last
         ]
-        covered = joined_up(inside, (last - first) / bins / 10)
+        times = np.reshape([end.timestamp() for ends in inside for end in ends], (-1, 2))
+        covered = joined_up(times, (last - first).total_seconds() / bins / 10)
         found.append(Activity(camera.name, camera.zone, first, last, covered, of_camera.get(camera.name, [0] * bins)))
     return found

@@ -2,20 +2,24 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from itertools import pairwise
 from typing import Any
 from weakref import WeakKeyDictionary
 from zoneinfo import ZoneInfo
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from roadsift.errors import UsageError
 from roadsift.footage.clocks import overlaps, parse_time, zone_named
 from roadsift.intake.placing import with_clocks
+from roadsift.store.arrays import positions
 from roadsift.store.records import Camera, Source
+from roadsift.store.rows import stretches
 from roadsift.store.tables import Store
 from roadsift.store.timeline import Timeline
 
@@ -61,39 +65,48 @@ _described: WeakKeyDictionary[Timeline, list[CameraInfo]] = WeakKeyDictionary()
 def describe_cameras(store: Store, timeline: Timeline) -> list[CameraInfo]:
     """Worked out once for each state of the library, since it goes through every file."""
     if timeline not in _described:
-        sources_of, stored, cameras = defaultdict(list), store.sources(), store.cameras()
-        for source in stored.values():
-            sources_of[cameras[source.camera].name].append(source)
-        counts = np.bincount(timeline.camera_numbers[timeline.present], minlength=len(timeline.cameras))
-        tracks = dict(zip(timeline.cameras, counts.tolist(), strict=True))
-        _described[timeline] = [_info(sources_of[name], cameras, tracks.get(name, 0)) for name in sorted(sources_of)]
+        _described[timeline] = [*_infos(timeline, store.cameras())]
     return list(_described[timeline])
 
 
-def _info(sources: list[Source], cameras: dict[str, Camera], tracks: int) -> CameraInfo:
-    main = max((cameras[source.camera] for source in sources), key=lambda camera: camera.background_seconds)
-    guessed = [source for source in sources if source.guess]
-    sizes = Counter((source.width, source.height) for source in sources if source.kind == "video")
-    return CameraInfo(
-        name=main.name,
-        files=len(sources),
-        tracks=tracks,
-        covered=_covered(sources, cameras),
-        zone=max(sources, key=lambda source: source.start).zone,
-        correction=main.correction,
-        guessed_starts=len(guessed),
-        background=main.background,
-        sizes=[size for size, _ in sizes.most_common()],
-        guessed=_covered(guessed, cameras),
-    )
+def _infos(timeline: Timeline, cameras: dict[str, Camera]) -> Iterator[CameraInfo]:
+    needed = ("camera", "kind", "start", "zone", "guess", "width", "height", "covered")
+    every = pa.table({name: timeline.source_column(name)[0] for name in needed})
+    keys, listed = positions(every["camera"], pa.array(list(cameras), pa.string())), list(cameras.values())
+    named = defaultdict(list)
+    for key in np.unique(keys[keys >= 0]).tolist():
+        named[listed[key].name].append(key)
+    counts = np.bincount(timeline.camera_numbers[timeline.present], minlength=len(timeline.cameras))
+    tracks = dict(zip(timeline.cameras, counts.tolist(), strict=True))
+    corrections = np.array([camera.correction for camera in listed])[keys]
+    every = every.append_column("correction", pa.array(corrections, pa.float64())).combine_chunks()
+    for name, own in sorted(named.items()):
+        main = max((listed[key] for key in own), key=lambda camera: camera.background_seconds)
+        sources = every.take(np.flatnonzero(np.isin(keys, own)))
+        guessed, videos = sources.filter(sources["guess"]), sources.filter(pc.equal(sources["kind"], "video"))
+        sizes = Counter(zip(*(videos[side].to_numpy().tolist() for side in ("width", "height")), strict=True))
+        yield CameraInfo(
+            name=name,
+            files=len(sources),
+            tracks=tracks.get(name, 0),
+            covered=_covered(sources),
+            zone=sources["zone"][sources["start"].to_numpy().argmax()].as_py(),
+            correction=main.correction,
+            guessed_starts=len(guessed),
+            background=main.background,
+            sizes=[size for size, _ in sizes.most_common()],
+            guessed=_covered(guessed),
+        )
 
 
-def _covered(sources: list[Source], cameras: dict[str, Camera]) -> list[tuple[datetime, datetime]]:
-    return joined_up(
-        tuple(source.start + timedelta(seconds=cameras[source.camera].correction + end) for end in ends)
-        for source in sources
-        for ends in source.covered or [(0, 0)]
-    )
+def _covered(sources: pa.Table) -> list[tuple[datetime, datetime]]:
+    owners, times = stretches(sources["covered"].combine_chunks())
+    bare = np.setdiff1d(np.arange(len(sources)), owners)
+    owners, times = np.hstack([owners, bare]), np.vstack([times, np.zeros((len(bare), 2))])
+    starts, corrections = (sources[name].to_numpy()[owners, None] for name in ("start", "correction"))
+    # In whole microseconds, as a datetime has them.
+    firsts, lasts = ((starts * 1e6).round() + ((corrections + times) * 1e6).round()).T
+    return joined_up(np.c_[firsts, lasts] / 1e6)
 
 
 def rename(store: Store, names: list[str], new_name: str) -> None:
@@ -134,13 +147,10 @@ def _vouched_for(sources: list[Source], is_start: bool) -> list[Source]:
     return [min(sources, key=lambda one: one.start)] if is_start else []
 
 
-def joined_up(
-    stretches: Iterable[tuple[datetime, ...]], slack: timedelta = timedelta(seconds=0.1)
-) -> list[tuple[datetime, datetime]]:
-    merged: list[tuple[datetime, datetime]] = []
-    for start, end in sorted(stretches):
-        if merged and start <= merged[-1][1] + slack:
-            merged[-1] = merged[-1][0], max(end, merged[-1][1])
-        else:
-            merged.append((start, end))
-    return merged
+def joined_up(times: np.ndarray, slack: float = 0.1) -> list[tuple[datetime, datetime]]:
+    """Stretches, given in seconds since 1970, in order and without the breaks of up to `slack`."""
+    starts, ends = times[np.argsort(times[:, 0])].T
+    ends = np.maximum.accumulate(ends)
+    opens = starts > np.append(-np.inf, ends)[:-1] + slack
+    merged = zip(starts[opens].tolist(), ends[np.roll(opens, -1)].tolist(), strict=True)
+    return [(datetime.fromtimestamp(start, UTC), datetime.fromtimestamp(end, UTC)) for start, end in merged]

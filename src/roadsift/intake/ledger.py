@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from roadsift.intake.planning import Planner
-from roadsift.intake.recognising import found_at
+from roadsift.intake.recognising import found_at, is_intact
 from roadsift.intake.report import IndexReport
 from roadsift.progress import Progress
 from roadsift.store.records import Source
@@ -57,7 +57,7 @@ class Ledger:
 
     def commit(self, sources: Sequence[Source], footage_seconds: float = 0.0) -> None:
         """Record how far some sources are, once their tracks are stored."""
-        sources = [self._with_copies(source) for source in sources]
+        sources = [self._with_copies(source) for source in sources if not source.complete or self._is_kept(source)]
         if replaced := [old for source in sources if source.complete for old in self._succession.conclude(source)]:
             # Their heirs come first, unfinished, as they may have inherited a start.
             heirs = [self._claimed[source.fingerprint] for source in sources]
@@ -80,6 +80,17 @@ class Ledger:
 
     def fail(self, path: Path, message: str) -> None:
         self._report.failures[path] = message
+
+    def _is_kept(self, source: Source) -> bool:
+        """What was read of a file while it was overwritten belongs to neither content."""
+        if not (intact := is_intact(source)):
+            self._report.tracks -= min(len(self.tracks_after(source, 0)), self._report.tracks)
+            self._store.remove_sources([source.fingerprint])
+            self._known.pop(source.fingerprint, None)
+            self.fail(
+                source.path, f"{source.path} changed while it was being read. Index it again when it is finished."
+            )
+        return intact
 
     def _with_copies(self, source: Source) -> Source:
         return replace(source, files=self._claimed[source.fingerprint].files)

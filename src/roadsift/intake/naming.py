@@ -1,12 +1,18 @@
 """Choose the camera that each file belongs to, among those of the library or a new one."""
 
+import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
+from heapq import nlargest, nsmallest
 from itertools import count
 from pathlib import Path
 
 from roadsift.footage.cameras import camera_names, is_pattern
 from roadsift.store.records import Camera, Source
+
+# A short number that follows a letter may be part of a name, as in ch01.
+_NUMBER = re.compile(r"\d(?:\d{3,}|(?<![^\W_]\d)\d*)")
+_TYPICAL = 8
 
 
 class Namer:
@@ -29,7 +35,8 @@ class Namer:
         if not paths:
             return []
         # The latest recording at a path speaks for it.
-        known = {one.path: one.camera for one in sorted(self._known, key=lambda one: one.files[0].mtime_ns)}
+        chosen = _typical(self._known, {str(path) for path in paths})
+        known = {one.path: one.camera for one in sorted(chosen, key=lambda one: one.files[0].mtime_ns)}
         # Names depend on what else there is, as with two sites that each have a ch01, so the known files count.
         names = [_storable(name) for name in camera_names([*paths, *known])]
         neighbours: dict[str, set[str]] = defaultdict(set)
@@ -59,6 +66,20 @@ class Namer:
             correction = next((camera.correction for camera in self._cameras.values() if camera.name == name), 0.0)
             self._cameras[key] = Camera(key, name, correction)
         return key
+
+
+def _typical(known: Collection[Source], paths: set[str]) -> list[Source]:
+    """Reading a name is slow, so a few stand for all of a camera's files whose paths differ only in their numbers.
+
+    Those of the same moments are kept too, since videos of one time tell cameras apart, and so are those at `paths`.
+    """
+    alike = defaultdict(list)
+    for one in known:
+        alike[one.camera, _NUMBER.sub("", str(one.path))].append(one.start)
+    moments = {
+        start for starts in alike.values() for start in (*nsmallest(_TYPICAL, starts), *nlargest(_TYPICAL, starts))
+    }
+    return [one for one in known if one.start in moments or str(one.path) in paths]
 
 
 def _variants(name: str, path: Path) -> Iterator[str]:

@@ -11,6 +11,8 @@ from roadsift.footage.clocks import Clock, ClockHints, Origin, overlaps, read_cl
 from roadsift.progress import Progress
 from roadsift.store.records import Camera, Source
 
+_FEW = 50
+
 
 def with_clocks(
     sources: Sequence[Source], cameras: Mapping[str, Camera], zone: ZoneInfo, start: str | datetime | None = None
@@ -31,6 +33,20 @@ def with_clocks(
     return [replace(one, start=one.start - shift(one)) for one in clocked]
 
 
+def bearing_on(
+    new: Sequence[Source], placed: list[Source], cameras: Mapping[str, Camera], zone: ZoneInfo
+) -> list[Source]:
+    """Those of a camera's placed sources that can settle the clocks of new ones, or be settled by them."""
+    if len(placed) <= _FEW * len(new):
+        return placed
+    # Files of the repeated hour push each other aside, and a day above 12 shows where the month stands.
+    hours = {one.start.timestamp() // 3600 + near for one in with_clocks(new, cameras, zone) for near in range(-2, 3)}
+    named = [one for one in placed if one.origin.startswith("name")]
+    telling = [one for one in named if 13 < one.start.day < 28][-_FEW:]
+    chosen = {id(one) for one in (*telling, *(one for one in named if one.guess))}
+    return [one for one in placed if id(one) in chosen or one.start.timestamp() // 3600 in hours]
+
+
 def hints_of(source: Source, known: Clock | None = None) -> ClockHints:
     modified = datetime.fromtimestamp(source.files[0].mtime_ns / 1e9, UTC)
     return ClockHints(source.path, source.camera, modified, source.duration, source.recorded, known)
@@ -40,11 +56,12 @@ def is_given(source: Source) -> bool:
     return source.origin.startswith("given")
 
 
-def note_overlaps(added: Iterable[Source], known: Iterable[Source], progress: Progress) -> None:
+def note_overlaps(added: Sequence[Source], known: Iterable[Source], progress: Progress) -> None:
     """Say so where an added video and another of its camera are sure to cover the same time."""
     fresh, videos = {source.files[0] for source in added}, defaultdict(list)
+    cameras = {source.camera for source in added}
     for source in known:
-        if source.kind == "video" and not source.guess:
+        if source.camera in cameras and source.kind == "video" and not source.guess:
             videos[source.camera].append(source)
     for group in videos.values():
         longest, *rest = sorted(group, key=lambda source: source.start)

@@ -8,7 +8,7 @@ from roadsift.footage.clocks import zone_named
 from roadsift.footage.files import MediaFile
 from roadsift.intake.gaps import Gaps
 from roadsift.intake.naming import Namer
-from roadsift.intake.placing import with_clocks
+from roadsift.intake.placing import bearing_on, with_clocks
 from roadsift.intake.recognising import recognise
 from roadsift.intake.report import IndexReport, Request
 from roadsift.intake.succession import Succession
@@ -23,7 +23,7 @@ class Planner:
     def __init__(self, store: Store, request: Request, report: IndexReport, progress: Progress) -> None:
         self._store, self._request, self._report, self._progress = store, request, report, progress
         self._cameras = store.cameras()
-        self.known, self.succession, self.gaps = store.sources(), Succession(progress), Gaps(store.edits)
+        self.known, self.succession, self.gaps = store.sources(), Succession(store, progress), Gaps(store.edits)
 
     def plan(
         self, files: Sequence[MediaFile], probe: Callable[[Mapping[MediaFile, str]], list[Source]]
@@ -40,7 +40,9 @@ class Planner:
         waiting = self.succession.decide(waiting, self.known.values(), self._cameras)
 
         self._store.put_cameras([camera for key, camera in self._cameras.items() if key not in stored_cameras])
-        self._store.put_sources([one for key, one in self.known.items() if one != stored[key]])
+        self._store.put_sources(
+            [one for key, one in self.known.items() if one is not stored[key] and one != stored[key]]
+        )
         if restore:
             self.gaps.lift(sources)
         self._report.cameras = sorted({self._cameras[source.camera].name for source in sources})
@@ -56,7 +58,7 @@ class Planner:
             again = replace(source, assumed_fps=self._request.fps, duration=source.duration * scale)
         else:
             again = source
-        return source if again == source else again.unread()
+        return source if again is source or again == source else again.unread()
 
     def _named(self, old: list[Source], new: list[Source]) -> list[Source]:
         """Known files keep their camera, unless this run names another."""
@@ -65,20 +67,19 @@ class Planner:
             keys = [source.camera for source in old] + namer.found([source.path for source in new])
         else:
             keys = namer.given(old + new, self._request.camera)
-        return [replace(source, camera=key) for source, key in zip(old + new, keys, strict=True)]
+        return [
+            one if one.camera == key else replace(one, camera=key) for one, key in zip(old + new, keys, strict=True)
+        ]
 
     def _clocked(self, sources: list[Source]) -> list[Source]:
         """Known files keep their clock, unless this run gives a start or another zone, or settles a guess."""
         start, timezone = self._request.start, self._request.timezone
-        named, others, zones = defaultdict(list), defaultdict(list), {}
+        named, held = defaultdict(list), defaultdict(list)
         for source in sources:
             named[source.camera].append(source)
-        # What lay at one of these paths before may be the same recording, and must not push it aside.
-        paths = {source.path for source in sources}
         for source in sorted(self.known.values(), key=lambda source: source.start):
-            zones[source.camera] = source.zone
-            if source.path not in paths:
-                others[source.camera].append(source)
+            held[source.camera].append(source)
+        zones = {key: group[-1].zone for key, group in held.items()}
         zone_of = {name: zone_named(name) for name in {timezone or zones.get(key) for key in named}}
 
         placed = []
@@ -87,12 +88,13 @@ class Planner:
             if start is not None:
                 placed += with_clocks(group, self._cameras, zone, start)
                 continue
-            due = [one for one in group if timezone or one.zone in ("", zone.key)]
-            placed += [one for one in group if not (timezone or one.zone in ("", zone.key))]
-            if any(one.zone != zone.key for one in due):
-                context = [one for one in others[key] if one.zone == zone.key]
-                clocked = with_clocks(due + context, self._cameras, zone)
-                due = clocked[: len(due)]
-                self.known |= {one.fingerprint: one for one in clocked[len(due) :]}
-            placed += due
+            if due := [one for one in group if not one.zone or (timezone and one.zone != zone.key)]:
+                # What lay at one of these paths before may be the same recording, and must not push it aside.
+                paths, listed = {one.path for one in group}, [one for one in group if one.zone == zone.key]
+                others = [one for one in held[key] if one.zone == zone.key and one.path not in paths]
+                given = due + bearing_on(due, listed + others, self._cameras, zone)
+                clocked = dict(zip(map(id, given), with_clocks(given, self._cameras, zone), strict=True))
+                self.known |= {one.fingerprint: clocked[id(one)] for one in others if id(one) in clocked}
+                group = [clocked.get(id(one), one) for one in group]
+            placed += group
         return placed

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from roadsift.errors import UnreadableError
-from roadsift.footage.files import MediaFile, fingerprint
+from roadsift.footage.files import MediaFile, prefix_fingerprints
 from roadsift.progress import Progress
 from roadsift.store.records import FileState, Source
 
@@ -22,27 +22,27 @@ def recognise(
 
     Brings the paths in `known` up to date, and adds what cannot be read to `failures`.
     """
-    by_state = {state: source.fingerprint for source in known.values() for state in source.files}
-    contents = {file: by_state.get(state_of(file), "") for file in files}
+    by_state = {_key(state): (content, state) for content, source in known.items() for state in source.files}
+    found = [by_state.get(_key(file)) or ("", state_of(file)) for file in files]
     # Only a file of a known size can be a known one that was moved, copied or touched.
-    sizes = {state.size for state in by_state}
-    if doubtful := [file for file in files if not contents[file] and file.size in sizes]:
-        with progress.task("Recognising files", sum(file.size for file in doubtful), "bytes") as advance:
-            for file in doubtful:
+    sizes, failed = {size for _, size, _ in by_state}, set()
+    if doubtful := [at for at, (content, state) in enumerate(found) if not content and state.size in sizes]:
+        with progress.task("Recognising files", sum(files[at].size for at in doubtful), "bytes") as advance:
+            for at in doubtful:
                 try:
-                    contents[file] = fingerprint(file.path, advance)
+                    found[at] = prefix_fingerprints(files[at].path, [files[at].size], advance)[0], found[at][1]
                 except UnreadableError as error:
-                    failures[file.path] = str(error)
-                    del contents[file]
+                    failures[files[at].path] = str(error)
+                    failed.add(at)
     seen, new = defaultdict(list), {}
-    for file, content in contents.items():
+    for at, (content, state) in enumerate(found):
         if content in known:
-            seen[content].append(state_of(file))
-        else:
-            new[file] = content
+            seen[content].append(state)
+        elif at not in failed:
+            new[files[at]] = content
     for content, source in known.items():
-        if content in seen or len(source.files) > 1:
-            known[content] = found_at(source, seen.get(content, []), progress)
+        if (states := tuple(seen.get(content, ()))) != source.files and (states or len(source.files) > 1):
+            known[content] = found_at(source, states, progress)
     return [known[content] for content in seen], new
 
 
@@ -56,9 +56,25 @@ def found_at(source: Source, states: Collection[FileState], progress: Progress) 
     return source if files == source.files else replace(source, files=files)
 
 
+def is_intact(source: Source) -> bool:
+    """Whether a file that has been read still is what was listed, or has only grown.
+
+    One that is gone may have been moved, or its share may have failed. Only the second leaves damage.
+    """
+    try:
+        file = source.files[0]
+        return _is_unchanged(file) or prefix_fingerprints(file.path, [file.size]) == [source.fingerprint]
+    except UnreadableError:
+        return not source.damage
+
+
 def _is_unchanged(state: FileState) -> bool:
     try:
         status = state.path.stat()
     except OSError:
         return False
     return (status.st_size, status.st_mtime_ns) == (state.size, state.mtime_ns)
+
+
+def _key(file: FileState | MediaFile) -> tuple[str, int, int]:
+    return str(file.path), file.size, file.mtime_ns

@@ -1,6 +1,5 @@
 """Decide whether new content at a known path is the old recording again, or another one."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -16,20 +15,29 @@ from roadsift.footage.stamps import stamp_in_path
 from roadsift.intake.placing import hints_of, is_given, with_clocks
 from roadsift.progress import Progress
 from roadsift.store.records import Camera, Source
+from roadsift.store.rows import path_of
+from roadsift.store.tables import Store
+from roadsift.tracks.anchors import SAME, Anchor
+from roadsift.tracks.boxes import iou
+from roadsift.tracks.path import KeyFrames
+
+_MOVED, _COMPARED = 0.3, 20
 
 
 class Succession:
     """A source replaces the same recording at its path once it is wholly indexed, and not before."""
 
-    def __init__(self, progress: Progress) -> None:
-        self._progress = progress
+    def __init__(self, store: Store, progress: Progress) -> None:
+        self._store, self._progress = store, progress
+        self._doubtful: dict[Path, Source] = {}
+        """The last recording at each path of which neither bytes nor times tell whether it is the new one."""
         self._replaced: dict[Path, list[Source]] = {}
 
     def decide(self, waiting: Sequence[Source], known: Iterable[Source], cameras: Mapping[str, Camera]) -> list[Source]:
         """The waiting sources, each with the start that the user gave to the recording that it replaces."""
-        at_path = defaultdict(list)
-        for source in known:
-            at_path[source.path].append(source)
+        at_path: dict[Path, list[Source]] = {new.path: [] for new in waiting}
+        for source in known if waiting else ():
+            at_path.get(source.path, []).append(source)
         others = {new.path: [old for old in at_path[new.path] if old.fingerprint != new.fingerprint] for new in waiting}
         earlier = {path: olds for path, olds in others.items() if olds}
         grown = self._grown([source for source in waiting if source.path in earlier], earlier)
@@ -37,8 +45,12 @@ class Succession:
         for new in waiting:
             if olds := earlier.get(new.path):
                 reused = is_recorders_name(new.path) or sum(old.complete for old in olds) > 1
-                ours = [old for old in olds if cameras[old.camera].name == cameras[new.camera].name]
-                same = [old for old in olds if old.fingerprint in grown or (old in ours and _is_same(old, new, reused))]
+                ours = {old: _by_time(old, new) for old in olds if cameras[old.camera].name == cameras[new.camera].name}
+                # Without times, a file was saved again, unless a recorder reuses its path.
+                is_same = {old: not reused if at_once is None else at_once for old, at_once in ours.items()}
+                same = [old for old in olds if old.fingerprint in grown or is_same.get(old)]
+                if doubtful := [old for old in ours if ours[old] is None and old not in same]:
+                    self._doubtful[new.path] = max(doubtful, key=lambda old: old.files[0].mtime_ns)
                 self._replaced[new.path] = same
                 given = next((old for old in same if is_given(old)), None)
                 if given and not is_given(new):
@@ -53,11 +65,24 @@ class Succession:
     def conclude(self, source: Source) -> list[str]:
         """The fingerprints that a finished source replaces. The user is told what became of its path."""
         replaced = self._replaced.pop(source.path, None)
+        if (old := self._doubtful.pop(source.path, None)) and self._show_one_traffic(old, source):
+            replaced = [*(replaced or []), old]
         if replaced:
             self._progress.note(f"{source.path} has changed; its new tracks replace the old.")
         elif replaced is not None:
             self._progress.note(f"{source.path} now holds another recording. The tracks of the earlier one are kept.")
         return [old.fingerprint for old in replaced or []]
+
+    def _show_one_traffic(self, old: Source, new: Source) -> bool:
+        """As a file does that was read while it was filled in place, or before its header was put right."""
+        moving = [path for path in self._paths(old) if iou(path.boxes[0], path.boxes[-1]) < _MOVED]
+        anchors = [Anchor.of(path, old.fingerprint, old.path) for path in moving[:_COMPARED]]
+        paths = self._paths(new) if anchors else []
+        return 2 * sum(any(anchor.fit(path) >= SAME for path in paths) for anchor in anchors) > len(anchors)
+
+    def _paths(self, source: Source) -> list[KeyFrames]:
+        found = self._store.read("tracks", ["id", "start", "path"], f"source = '{source.fingerprint}'")
+        return [path_of(row) for row in sorted(found, key=lambda row: (row["start"], row["id"]))]
 
     def _grown(self, sources: Sequence[Source], earlier: Mapping[Path, list[Source]]) -> set[str]:
         """The earlier contents with which their paths still begin."""
@@ -75,12 +100,12 @@ class Succession:
         return {old.fingerprint for path in lengths for old in earlier[path] if (path, old.fingerprint) in beginnings}
 
 
-def _is_same(old: Source, new: Source, path_is_reused: bool) -> bool:
-    """By their times if both have one. Otherwise a file was saved again, unless a recorder reuses its path."""
+def _by_time(old: Source, new: Source) -> bool | None:
+    """Whether they were recorded at once, if both have a time."""
     if is_given(old) and is_given(new):
         return overlaps(old.start, old.duration, new.start, new.duration)
     before, now = (_own_start(source, ZoneInfo(new.zone)) for source in (old, new))
-    return overlaps(before, old.duration, now, new.duration) if before and now else not path_is_reused
+    return overlaps(before, old.duration, now, new.duration) if before and now else None
 
 
 def _own_start(source: Source, zone: ZoneInfo) -> datetime | None:

@@ -44,7 +44,7 @@ class Cases(Part):
             found = self._track(track)
             if (record := _find(edits, name)) is None:
                 edits.cases.append(record := CaseRecord(_new_name(edits, name), "", _now()))
-            if not (entries := [one for one in record.entries if one.track in (found.id, *found.merged)]):
+            if not (entries := [one for one in record.entries if one.track in found.parts]):
                 record.entries.append(Entry(found.id, _note(note or ""), _now()))
             for number, entry in enumerate(entries if note is not None else ()):
                 entry.note = "" if number else _note(note or "")
@@ -53,7 +53,8 @@ class Cases(Part):
     def remove(self, name: str, track: TrackLike) -> Case:
         with self._editing() as edits:
             record = _named(edits, name)
-            ids = next((group for group in edits.merges if id_of(track) in group), [id_of(track)])
+            held = self._reader.read(lambda now: now.tracks((slots := now.shown_slots([id_of(track)]))[slots >= 0]))
+            ids = held[0].parts if held else [id_of(track)]
             if not any(entry.track in ids for entry in record.entries):
                 raise NotFoundError(f"The case '{record.name}' has no sighting '{id_of(track)}'.")
             record.entries = [entry for entry in record.entries if entry.track not in ids]

@@ -1,21 +1,21 @@
 """The library itself: indexing, searching and cameras. The other parts hang from it."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict
 from datetime import timedelta
 from functools import lru_cache
 from pathlib import Path
+from threading import Event
 from typing import TYPE_CHECKING, Any, Unpack
 
 from numpy.typing import ArrayLike
 
-from roadsift.errors import UsageError
 from roadsift.inference.engine import Engine
 from roadsift.inference.runner import choose_device, urgently
-from roadsift.intake import cameras
 from roadsift.intake.forgetting import Forgotten
 from roadsift.intake.purging import is_unfinished
 from roadsift.intake.report import IndexReport, Request
+from roadsift.library.cameras import Cameras
 from roadsift.library.cases import Cases
 from roadsift.library.corrections import Corrections, Links
 from roadsift.library.counting import Counter, Counts, Layouts
@@ -24,6 +24,7 @@ from roadsift.library.forgetting import Forgetter
 from roadsift.library.journeys import Follower, JourneyList
 from roadsift.library.parts import PathLike, Paths, TrackLike, Tracks, id_of, ids_of, paths_of
 from roadsift.library.tracks import Catalogue
+from roadsift.library.watching import PATIENCE, Watcher
 from roadsift.models.choice import choose_models
 from roadsift.progress import Progress
 from roadsift.search.filters import Filters, Moment, Names, known_labels
@@ -42,7 +43,7 @@ if TYPE_CHECKING:
     from roadsift.intake.using import UseReport
 
 
-class Library(Catalogue):
+class Library(Catalogue, Cameras):
     """The tracks found in some footage, in a folder of their own. Threads can share one.
 
     Args:
@@ -100,6 +101,16 @@ class Library(Catalogue):
         request = Request(crops, camera, start, timezone, fps, restore, device, ray)
         indexer = Indexer(self._store, self._reader, self._progress)
         return indexer.index(paths_of(paths), request, self._engine, self._prepare_searches)
+
+    def watch(
+        self, paths: Paths, *, patience: float = PATIENCE, stop: Event | None = None, **options: Any
+    ) -> Iterator[IndexReport]:
+        """Index each file under `paths` once it is finished, until `stop` is set, and yield a report for each batch.
+
+        `patience` is the recorder's longest pause, in seconds. `options` are those of `index`.
+        """
+        watcher = Watcher(self._store, self._reader, self._progress)
+        return watcher.watch(self.index, paths_of(paths), patience, stop, options)
 
     def search(
         self,
@@ -185,38 +196,6 @@ class Library(Catalogue):
         It cannot be undone, and does not ask. Footage is not touched. docs/evidence.md says what `index` does later.
         """
         return self._forgetter.forget({"camera": camera, "after": after, "before": before}, file, track, dry_run)
-
-    def cameras(self) -> list[cameras.CameraInfo]:
-        return cameras.describe_cameras(self._store, self._timeline())
-
-    def rename_camera(self, name: str, new_name: str) -> None:
-        timeline = self._timeline()
-        if new_name.strip() in timeline.cameras and new_name.strip() != timeline.camera_named(name):
-            raise UsageError(f"There is a camera called '{new_name}' already. To join the two, merge them.")
-        self.merge_cameras([name], new_name)
-
-    def merge_cameras(self, names: Sequence[str], into: str) -> None:
-        """Make several cameras one, under one of their names or a new one."""
-        known = [self._timeline().camera_named(name) for name in names]
-        with self._store.writing("renaming a camera"):
-            cameras.rename(self._store, known, into)
-
-    def set_clock(
-        self, camera: str, *, shift: float | None = None, start: Moment = None, timezone: str | None = None
-    ) -> None:
-        """Correct a camera's clock, for its footage now and later.
-
-        Args:
-            shift: Seconds to add to the times that it recorded. It replaces an earlier shift.
-            start: Or the true time of its first frame, from which the shift is worked out.
-            timezone: The zone in which its local times are read.
-        """
-        name = self._timeline().camera_named(camera)
-        with self._store.writing("setting a clock"):
-            cameras.set_clock(self._store, name, shift, start, timezone)
-        (now,) = (one for one in self.cameras() if one.name == name)
-        if now.guessed_starts and now.sizes and (shift, start) != (None, None):
-            self._progress.note("Some of its files have times that are still guesses. `index FILE --start` sets each.")
 
     def use(self, model: PathLike, *, device: str = "auto") -> "UseReport":
         """Take up a model folder from `train reid`, `attributes`, `classify` or `retrieval`. "default" drops them all.

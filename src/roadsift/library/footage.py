@@ -30,23 +30,22 @@ class Footage(Part):
         """A clip for a browser. A long track comes in parts, and `at` is the `earlier` or `later` of one."""
         forgettings = self._edits().forgettings
         exhibit = self._reader.read(lambda now: exhibit_of(now, track))
-        piece, source = exhibit.main
-        clip = playable(source, piece.path, exhibit.best.offset, at, self._store.folder / CLIPS)
+        clip = playable(exhibit, at, self._store.folder / CLIPS)
         if self._edits().forgettings != forgettings:
             clip.path.unlink(missing_ok=True)  # it may show what was forgotten meanwhile
             return self.playable(track, at)
         return clip
 
     def frame(self, track: TrackLike, at: float | None = None) -> Picture:
-        """The whole picture at a track's best view, or at some seconds into its file."""
+        """The whole picture at a track's best view, or at some seconds from the start of its first file."""
         exhibit = self._reader.read(lambda now: exhibit_of(now, track))
-        piece, source = exhibit.main
+        piece, source = exhibit.piece_at(at)
         if at is None:
             return picture_at(source, exhibit.best.offset, exhibit.best.box)
-        first, last = piece.path.times[[0, -1]]
+        first, last = piece.path.times[[0, -1]] + (lead := exhibit.lead(piece))
         if not first - 0.001 <= at <= last + 0.001:
             raise UsageError(f"The track is from {first:.1f} to {last:.1f} s into its file, not {at}.")
-        return picture_at(source, at, tuple(piece.path.at_times(np.array([at]))[0].tolist()))
+        return picture_at(source, max(at - lead, 0), tuple(piece.path.at_times(np.array([at - lead]))[0].tolist()))
 
     def frame_at(self, camera: str, time: str | datetime) -> Picture:
         moment, _ = times_of(self._reader.timeline(), {"camera": camera, "after": time})

@@ -11,7 +11,7 @@ import numpy as np
 from roadsift.errors import UsageError
 from roadsift.exports.plots import write_travel_plot
 from roadsift.exports.surveys import flow_table, journey_tables, write_tables
-from roadsift.library.parts import PathLike
+from roadsift.library.parts import PathLike, links_of
 from roadsift.search.filters import Filters, select
 from roadsift.search.queries import Searcher
 from roadsift.store.edits import Edits
@@ -84,8 +84,8 @@ class Follower:
                     Sightings.of(timeline.tracks(timeline.in_time(chosen))),
                     feature_reader(timeline, chosen),
                     balance_of(timeline, self._searcher.space(timeline).whitening.means),
-                    confirmed=edits.links(same=True),
-                    rejected=edits.links(same=False),
+                    confirmed=links_of(timeline, edits, same=True),
+                    rejected=links_of(timeline, edits, same=False),
                     least_confidence=confidence,
                 )
                 self._last = asked, found

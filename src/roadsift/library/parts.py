@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from roadsift.errors import UsageError
 from roadsift.exports.evidence import Exhibit
 from roadsift.intake.reattaching import anchors_of, reattach
 from roadsift.progress import Progress
@@ -60,6 +61,14 @@ def slots_of(timeline: Timeline, tracks: Tracks) -> np.ndarray:
     return timeline.known_slots(ids_of(tracks))
 
 
+def links_of(timeline: Timeline, edits: Edits, same: bool) -> list[tuple[str, str]]:
+    """The confirmed or the rejected pairs, under the ids that are shown now."""
+    pairs = edits.links(same)
+    slots = timeline.shown_slots(given := [one for pair in pairs for one in pair])
+    shown = {one: timeline.ids[slot].as_py() if slot >= 0 else one for one, slot in zip(given, slots, strict=True)}
+    return list(dict.fromkeys((shown[one], shown[other]) for one, other in pairs if shown[one] != shown[other]))
+
+
 def exhibit_of(timeline: Timeline, wanted: TrackLike) -> Exhibit:
     (track,) = timeline.tracks(slots_of(timeline, wanted))
     pieces = track.pieces or (track,)
@@ -76,4 +85,12 @@ def ids_of(tracks: Tracks) -> list[str]:
 
 
 def paths_of(paths: Paths | None) -> list[Path]:
-    return [Path(paths)] if isinstance(paths, str | os.PathLike) else [Path(path) for path in paths or ()]
+    found = [Path(paths)] if isinstance(paths, str | os.PathLike) else [Path(path) for path in paths or ()]
+    for path in found:
+        try:
+            is_valid = b"\0" not in os.fsencode(path)
+        except UnicodeEncodeError:
+            is_valid = False
+        if not is_valid:
+            raise UsageError(f"No file can be called {str(path)!a}.")
+    return found

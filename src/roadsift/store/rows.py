@@ -2,13 +2,17 @@
 
 import hashlib
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import fields
 from datetime import UTC, datetime
+from functools import cache
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from roadsift.store.records import FileState, Source
 from roadsift.tracks.motion import COLUMNS, LINKS
@@ -59,8 +63,12 @@ MOTIONS = pa.schema(
         "sequence": pa.list_(pa.float16(), STEPS * len(CHANNELS)),
     }
 )
-JOINS = pa.schema({**_BESIDE, "continues": _WHOLE})
-"""`continues` is the stamp of the track, in the file before, that shows the same pass; or 0."""
+PAIR = pa.struct({"earlier": _WHOLE, "later": _WHOLE, "slip": _REAL, "earlier_quality": _REAL, "later_quality": _REAL})
+"""The stamps of two tracks that show one pass. See tracks.seams.Join."""
+JOINS = pa.schema({"id": _TEXT, "stamp": _WHOLE, "pairs": pa.list_(PAIR), "of": _WHOLE, "continues": _WHOLE})
+"""A row for each seam between two files, under the fingerprint of the later."""
+PASSES = pa.schema({"id": _TEXT, "stamp": _WHOLE, "of": _WHOLE, "values": MOTIONS.field("values").type})
+"""The motion of each pass that runs through several files. It is `of` the sum of its pieces' stamps."""
 LABELS = pa.schema({**_BESIDE, "labels": pa.list_(_TEXT)})
 
 
@@ -68,6 +76,12 @@ def stamp(*parts: object) -> int:
     """A hash of arrays and plain values."""
     content = (part.tobytes() if isinstance(part, np.ndarray) else repr(part).encode() for part in parts)
     return int.from_bytes(hashlib.blake2b(b"\0".join(content), digest_size=8).digest(), signed=True)
+
+
+def mixed(*columns: np.ndarray) -> np.ndarray:
+    """A stamp for each row of some whole numbers, of which one at least is a stamp already."""
+    weights = np.array([stamp(place) | 1 for place in range(len(columns))], np.int64)
+    return np.stack([column.astype(np.int64) for column in columns], -1) @ weights
 
 
 def source_row(source: Source) -> Row:
@@ -78,7 +92,22 @@ def source_row(source: Source) -> Row:
     }
 
 
-def source_of(row: Row) -> Source:
+def sources_of(table: pa.Table) -> list[Source]:
+    """A column at a time, which is several times as quick as by rows."""
+    columns = {name: table[name].combine_chunks() for name in SOURCES.names}
+    listed, covered = columns.pop("files"), columns.pop("covered")
+    paths, sizes, times = map(_values, listed.flatten().flatten())
+    folder_named = cache(Path)
+    places = (folder_named(folder) / name for folder, name in map(os.path.split, map(os.fsdecode, paths)))
+    plain = {name: _values(column) for name, column in columns.items()}
+    plain["files"] = _grouped(map(FileState, places, sizes, times), listed)
+    plain["covered"] = _grouped(map(tuple, stretches(covered)[1].tolist()), covered)
+    plain["start"] = [datetime.fromtimestamp(start, UTC) for start in plain["start"]]
+    plain["recorded"] = [text and datetime.fromisoformat(text) for text in plain["recorded"]]
+    return list(map(Source, *(plain[field.name] for field in fields(Source))))
+
+
+def source_of(row: Row) -> Source:  # TEMPORARY
     files = tuple(FileState(Path(os.fsdecode(f["path"])), f["size"], f["mtime_ns"]) for f in row["files"])
     converted: Row = {
         "files": files,
@@ -87,6 +116,11 @@ def source_of(row: Row) -> Source:
         "covered": tuple(map(tuple, row["covered"])),
     }
     return Source(**(row | converted))
+
+
+def stretches(covered: pa.ListArray) -> tuple[np.ndarray, np.ndarray]:
+    """From the sources' column: the row of each stretch, and its start and end."""
+    return pc.list_parent_indices(covered).to_numpy(), covered.flatten().flatten().to_numpy().reshape(-1, 2)
 
 
 def track_stamp(one: Observation) -> int:
@@ -143,3 +177,11 @@ def observation_of(row: Row) -> Observation:
 def matrix(column: pa.FixedSizeListArray) -> np.ndarray:
     values = column.flatten().to_numpy().reshape(len(column), column.type.list_size)
     return values.astype(np.float32, copy=False)
+
+
+def _values(column: pa.Array) -> list[Any]:
+    return column.to_pylist() if column.null_count else column.to_numpy(zero_copy_only=False).tolist()
+
+
+def _grouped(values: Iterator[Any], lists: pa.ListArray) -> list[tuple[Any, ...]]:
+    return [tuple(islice(values, count)) for count in _values(lists.value_lengths())]

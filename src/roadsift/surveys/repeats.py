@@ -19,14 +19,15 @@ _TELLING = 0.3
 
 def without_repeats(crossed: np.ndarray, crossings: Crossings, tracks: Sequence[Track]) -> np.ndarray:
     """Of some tracks in order of crossing, leave out those that cross while an earlier file shows the same scene."""
-    numbers: dict[object, int] = {}
-    files = np.array([numbers.setdefault(tracks[one].source, len(numbers)) for one in crossed.tolist()])
     times, is_kept = crossings.times[crossed], np.ones(len(crossed), bool)
-    if not (found := _repeats([tracks[one] for one in crossed], files, times, crossings.spots[crossed])):
+    pieces = [_piece_at(tracks[one], time) for one, time in zip(crossed.tolist(), times.tolist(), strict=True)]
+    numbers: dict[object, int] = {}
+    files = np.array([numbers.setdefault(piece.source, len(numbers)) for piece in pieces])
+    if not (found := _repeats(pieces, files, times, crossings.spots[crossed])):
         return crossed
     in_file: dict[int | None, list[datetime]] = defaultdict(list)
-    for track in tracks:
-        in_file[numbers.get(track.source)] += [track.start, track.end]
+    for piece in (piece for track in tracks for piece in track.pieces or (track,)):
+        in_file[numbers.get(piece.source)] += [piece.start, piece.end]
     for (earlier, later), repeats in found.items():
         first = times.searchsorted(min(in_file[earlier]).timestamp())
         end = times.searchsorted(max(in_file[earlier]).timestamp() - _SLACK)
@@ -34,6 +35,12 @@ def without_repeats(crossed: np.ndarray, crossings: Crossings, tracks: Sequence[
         meanwhile = first + np.flatnonzero(files[first:end] == later)
         is_kept[[*repeats, *(meanwhile if len(repeats) >= _TELLING * len(meanwhile) else ())]] = False
     return crossed[is_kept]
+
+
+def _piece_at(track: Track, time: float) -> Track:
+    """Its part in the first file that has not ended by then."""
+    pieces = track.pieces or (track,)
+    return next((piece for piece in pieces[:-1] if piece.end.timestamp() >= time), pieces[-1])
 
 
 def _repeats(

@@ -81,12 +81,24 @@ class Track:
     struck: bool = field(default=False, repr=False)
     merged: tuple[str, ...] = field(default=(), repr=False)
     """The ids of the tracks that the user merged into it."""
+    joined: tuple[str, ...] = field(default=(), repr=False, compare=False)
+    """The ids under which the same pass was indexed in a recorder's other files."""
     pieces: tuple["Track", ...] = field(default=(), repr=False, compare=False)
-    """If those are from several files, its part in each. Its own path then runs on past the end of the first."""
+    """If it runs through several files, its part in each. Its own path then runs on past the end of the first."""
 
     def local(self, moment: datetime) -> datetime:
         """A moment on the clock of the camera's zone."""
         return moment.astimezone(ZoneInfo(self.zone))
+
+    @property
+    def parts(self) -> tuple[str, ...]:
+        """All the ids that it answers to."""
+        return self.id, *self.merged, *self.joined
+
+    @property
+    def file_start(self) -> datetime:
+        """The moment from which `offset` and the times of `path` count."""
+        return self.start - timedelta(seconds=self.offset)
 
     @property
     def label(self) -> str:

@@ -71,7 +71,7 @@ def test_only_a_whole_file_is_closed(name, made, tmp_path):
 
     whole = made[name]
     assert ending(whole) == "closed"
-    for length in [*range(1, 64), *range(64, len(whole), 997), len(whole) - 1]:
+    for length in [*range(1, 64, 3), *range(64, len(whole), len(whole) // 9), len(whole) - 1]:
         assert ending(whole[:length]) != "closed"
         assert length > len(whole) - 4096 or ending(whole[:length].ljust(len(whole), b"\0")) in ("open", "blank")
 

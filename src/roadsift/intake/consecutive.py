@@ -40,9 +40,6 @@ class Recordings:
     """The sum of its tracks' stamps."""
     series: np.ndarray
     """A number for each camera name and picture size, or -1 for what is no finished video."""
-    views: np.ndarray
-    """Positions in `scene_keys`."""
-    scene_keys: list[str]
     files: np.ndarray
     """For each slot, its source."""
 
@@ -60,14 +57,10 @@ class Recordings:
         owners, times = rows.stretches(column("covered"))
         begins, ends = np.zeros((2, len(start)))
         begins[owners[::-1]], ends[owners] = times[::-1, 0], times[:, 1]
-        size = width << 20 | height
-        series = np.where(complete & (ends > 0), names[keys] << 40 | size, -1)
-        _, examples, views = np.unique(keys << 40 | size, return_index=True, return_inverse=True)
-        listed = list(cameras)
-        scene_keys = [f"{width[at]}x{height[at]} {listed[keys[at]]}" for at in examples]
+        series = np.where(complete & (ends > 0), names[keys] << 40 | width << 20 | height, -1)
         files, contents = timeline.source_column("fingerprint")[1], np.zeros(len(start), np.int64)
         np.add.at(contents, files[timeline.stored], timeline.stamps[timeline.stored])
-        return cls(start + corrections[keys], begins, ends, guesses, contents, series, views, scene_keys, files)
+        return cls(start + corrections[keys], begins, ends, guesses, contents, series, files)
 
     def seams(self) -> Seams:
         """Those with tracks on both sides."""

@@ -1,8 +1,125 @@
-"""Join the passes that run from one of a recorder's files into the next."""
+"""Join the passes that run from one of a recorder's files into the next.
 
+Each stored row has a stamp of all that it was worked out from. Settling removes the rows whose stamps are no longer
+wanted and adds those that are missing, so the result depends only on what the library holds.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from itertools import chain
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+
+from roadsift.intake.consecutive import Recordings, Seams
+from roadsift.intake.moving import views_of_the_road
+from roadsift.store import rows
+from roadsift.store.arrays import positions
+from roadsift.store.joins import Joins
+from roadsift.store.mirror import Mirror
 from roadsift.store.tables import Store
 from roadsift.store.timeline import Timeline
+from roadsift.tracks import seams as matching
+from roadsift.tracks.merging import run_on
+from roadsift.tracks.scene import Scene
+
+_A_COMMIT = 2048
 
 
 def store_joins(store: Store, timeline: Timeline) -> None:
-    """Look at the seams between files that have not been looked at yet."""
+    """Look at the seams that are new or changed, and then at the motion of the passes that run over them.
+
+    The scenes must be stored first.
+    """
+    recordings = Recordings.of(timeline, store.cameras())
+    seams = recordings.seams()
+    for some in _missing(store, "joins", seams.stamps):
+        store.put_derived("joins", pa.Table.from_pylist([*_examined(seams, some, recordings, timeline)], rows.JOINS))
+    joins = timeline.joins
+    if store.snapshot("joins").version != timeline.versions.get("joins"):
+        joins = Joins(lambda name, columns: Mirror(store.snapshot(name), columns), timeline.stamps, timeline.stored)
+    _store_passes(store, timeline, joins, recordings)
+
+
+def joins_at(timeline: Timeline, fingerprints: Collection[str]) -> int:
+    """How many joins have a track in any of some files."""
+    contents, files = timeline.source_column("fingerprint")
+    chosen = positions(contents, pa.array(list(fingerprints), pa.string())) >= 0
+    return int((chosen[files[timeline.joins.earlier]] | chosen[files[timeline.joins.later]]).sum())
+
+
+def _missing(store: Store, table: Literal["joins", "passes"], wanted: np.ndarray) -> Iterator[np.ndarray]:
+    """Remove the rows that are not wanted, and give the places of the stamps that have none, some at a time."""
+    held = store.snapshot(table).listed(["id", "stamp"])
+    store.remove_derived(table, held["id"].filter(positions(held["stamp"], wanted) < 0).to_pylist())
+    missing = np.flatnonzero(positions(wanted, held["stamp"].combine_chunks()) < 0)
+    return (missing[first : first + _A_COMMIT] for first in range(0, len(missing), _A_COMMIT))
+
+
+def _examined(seams: Seams, some: np.ndarray, recordings: Recordings, timeline: Timeline) -> Iterator[rows.Row]:
+    files, earlier, later = recordings.files, seams.earlier[some], seams.later[some]
+    reach = matching.reach(seams.gaps[some])
+    since, until = np.full((2, len(recordings.ends)), [[np.inf], [-np.inf]])
+    since[earlier], until[later] = recordings.ends[earlier] - reach, recordings.begins[later] + reach
+    tails, heads = defaultdict(list), defaultdict(list)
+    inside = np.flatnonzero(timeline.stored & np.isin(files, [earlier, later]))
+    for slots, batch in timeline.fetch(inside, ["start", "end"]):
+        for slot in slots[batch["end"].to_numpy() >= since[files[slots]]].tolist():
+            tails[files[slot]].append(slot)
+        for slot in slots[batch["start"].to_numpy() <= until[files[slots]]].tolist():
+            heads[files[slot]].append(slot)
+
+    pieces, qualities = dict[int, matching.Piece](), dict[int, float]()
+    sides = ((tails[one], heads[other]) for one, other in zip(earlier, later, strict=True))
+    busy = [tail + head for tail, head in sides if tail and head]
+    for slots, batch in timeline.fetch(
+        np.unique(np.fromiter(chain(*busy), int)), ["path", "look", "colours", "quality"]
+    ):
+        paths = map(rows.path_of, batch.select(["path"]).to_pylist())
+        made = map(matching.Piece, paths, rows.matrix(batch["look"]), rows.matrix(batch["colours"]))
+        pieces |= zip(slots.tolist(), made, strict=True)
+        qualities |= zip(slots.tolist(), batch["quality"].to_pylist(), strict=True)
+
+    contents, stamps = timeline.source_column("fingerprint")[0].take(later).to_pylist(), timeline.stamps
+    for seam, one, other, content in zip(some, earlier, later, contents, strict=True):
+        # Slots depend on the order in which files came, and stamps do not.
+        tail, head = (sorted(slots, key=stamps.__getitem__) for slots in (tails[one], heads[other]))
+        found = []
+        if tail and head:
+            lie = matching.Seam(recordings.ends[one], recordings.begins[other], seams.gaps[seam], seams.sure[seam])
+            found = matching.join([pieces[slot] for slot in tail], [pieces[slot] for slot in head], lie)
+        ends = ((tail[join.earlier], head[join.later], join.slip) for join in found)
+        pairs = [(stamps[a], stamps[b], slip, qualities[a], qualities[b]) for a, b, slip in ends]
+        yield {"id": content, "stamp": seams.stamps[seam], "pairs": pairs}
+
+
+def _store_passes(store: Store, timeline: Timeline, joins: Joins, recordings: Recordings) -> None:
+    passes, saved = joins.passes(), {row["key"]: row["values"] for row in store.read("scenes", None)}
+    scenes, scene_of = [], np.zeros(len(recordings.starts), int)
+    for key, view in views_of_the_road(timeline).items() if len(passes.pieces) else ():
+        scene_of[view.files] = len(scenes)
+        scenes.append(saved[key])
+    views = scene_of[recordings.files[passes.pieces[passes.firsts]]]
+    of, seams = passes.totals(timeline.stamps[passes.pieces]), passes.totals(np.append(joins.seams, 0)[passes.joins])
+    stamps = rows.mixed(of, seams, np.array([*map(rows.stamp, scenes)], np.int64)[views])
+    slips, bounds = np.append(joins.slips, 0)[passes.joins], np.append(passes.firsts, len(passes.pieces))
+    starts = recordings.starts[recordings.files[passes.pieces]]
+    for some in _missing(store, "passes", stamps):
+        paths = {
+            slot: rows.path_of(row)
+            for slots, batch in timeline.fetch(passes.pieces[np.isin(passes.numbers, some)], ["path"])
+            for slot, row in zip(slots.tolist(), batch.to_pylist(), strict=True)
+        }
+        made = []
+        for view in np.unique(views[some]):
+            own = some[views[some] == view]
+            parts = [slice(bounds[one], bounds[one + 1]) for one in own]
+            whole = [run_on([paths[slot] for slot in passes.pieces[part]], starts[part], slips[part]) for part in parts]
+            motions = Scene.from_vector(scenes[view]).describe(whole)
+            ids = timeline.ids.take(passes.pieces[passes.firsts[own]]).to_pylist()
+            made += [
+                {"id": first, "stamp": stamps[one], "of": of[one], "values": motion.vector()}
+                for first, one, motion in zip(ids, own, motions, strict=True)
+            ]
+        store.put_derived("passes", pa.Table.from_pylist(made, rows.PASSES))

@@ -22,17 +22,17 @@ class Ledger:
     def __init__(self, store: Store, planner: Planner, report: IndexReport, progress: Progress) -> None:
         self._store, self._cameras, self._report, self._progress = store, store.cameras(), report, progress
         self._known, self._succession, self.gaps = planner.known, planner.succession, planner.gaps
-        self._claimed: dict[str, Source] = {}
+        self.claimed: dict[str, Source] = {}
         self._copied: set[str] = set()
 
     def claim(self, source: Source) -> Source | None:
         """The source to read, now that its fingerprint is known, or None if it is a copy of one from this run."""
         content = source.fingerprint
-        first = self._claimed.get(content) or self._known.get(content) or source
+        first = self.claimed.get(content) or self._known.get(content) or source
         if source.files[0] in first.files:
-            self._claimed[content] = first
+            self.claimed[content] = first
             return first
-        self._claimed[content] = found_at(first, source.files, self._progress)
+        self.claimed[content] = found_at(first, source.files, self._progress)
         self._copied.add(content)
         self._report.skipped += 1
         return None
@@ -60,7 +60,7 @@ class Ledger:
         sources = [self._with_copies(source) for source in sources if not source.complete or self._is_kept(source)]
         if replaced := [old for source in sources if source.complete for old in self._succession.conclude(source)]:
             # Their heirs come first, unfinished, as they may have inherited a start.
-            heirs = [self._claimed[source.fingerprint] for source in sources]
+            heirs = [self.claimed[source.fingerprint] for source in sources]
             self._store.put_sources([heir for heir in heirs if heir.fingerprint not in self._known])
             self._store.remove_sources(replaced)
             for content in replaced:
@@ -93,7 +93,7 @@ class Ledger:
         return intact
 
     def _with_copies(self, source: Source) -> Source:
-        return replace(source, files=self._claimed[source.fingerprint].files)
+        return replace(source, files=self.claimed[source.fingerprint].files)
 
 
 def _merit(jpeg: bytes, seconds: float) -> tuple[int, int, bytes]:

@@ -7,7 +7,7 @@ from itertools import islice
 
 from roadsift.footage.files import MediaFile
 from roadsift.inference.engine import Engine
-from roadsift.intake.joining import store_joins
+from roadsift.intake.joining import joins_at, store_joins
 from roadsift.intake.labelling import store_labels, unlabelled
 from roadsift.intake.ledger import Ledger
 from roadsift.intake.moving import store_motion
@@ -56,6 +56,7 @@ class Run:
             ledger.commit_copies()
         self._settle()
         if waiting:
+            self.report.tracks = max(0, self.report.tracks - joins_at(self.reader.timeline(), ledger.claimed))
             note_overlaps(waiting, planner.known.values(), self.progress)
 
     def _read_pictures(self, planned: Sequence[Source], ledger: Ledger) -> None:

@@ -65,7 +65,7 @@ MOTIONS = pa.schema(
 )
 PAIR = pa.struct({"earlier": _WHOLE, "later": _WHOLE, "slip": _REAL, "earlier_quality": _REAL, "later_quality": _REAL})
 """The stamps of two tracks that show one pass. See tracks.seams.Join."""
-JOINS = pa.schema({"id": _TEXT, "stamp": _WHOLE, "pairs": pa.list_(PAIR), "of": _WHOLE, "continues": _WHOLE})
+JOINS = pa.schema({"id": _TEXT, "stamp": _WHOLE, "pairs": pa.list_(PAIR)})
 """A row for each seam between two files, under the fingerprint of the later."""
 PASSES = pa.schema({"id": _TEXT, "stamp": _WHOLE, "of": _WHOLE, "values": MOTIONS.field("values").type})
 """The motion of each pass that runs through several files. It is `of` the sum of its pieces' stamps."""
@@ -105,17 +105,6 @@ def sources_of(table: pa.Table) -> list[Source]:
     plain["start"] = [datetime.fromtimestamp(start, UTC) for start in plain["start"]]
     plain["recorded"] = [text and datetime.fromisoformat(text) for text in plain["recorded"]]
     return list(map(Source, *(plain[field.name] for field in fields(Source))))
-
-
-def source_of(row: Row) -> Source:  # TEMPORARY
-    files = tuple(FileState(Path(os.fsdecode(f["path"])), f["size"], f["mtime_ns"]) for f in row["files"])
-    converted: Row = {
-        "files": files,
-        "start": datetime.fromtimestamp(row["start"], UTC),
-        "recorded": row["recorded"] and datetime.fromisoformat(row["recorded"]),
-        "covered": tuple(map(tuple, row["covered"])),
-    }
-    return Source(**(row | converted))
 
 
 def stretches(covered: pa.ListArray) -> tuple[np.ndarray, np.ndarray]:

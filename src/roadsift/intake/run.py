@@ -72,8 +72,8 @@ class Run:
                     if not isinstance(still, Still):
                         ledger.fail(source.path, failure(source.path, still))
                     elif claimed := ledger.claim(replace(source, fingerprint=still.fingerprint)):
-                        size = {"width": still.width, "height": still.height}
-                        read.append(replace(claimed, complete=True, damage=still.damage, **size))
+                        sized = replace(claimed, width=still.width, height=still.height)
+                        read.append(replace(sized, complete=True, damage=still.damage))
                         tracks += still.observations
                         empty += not still.observations
                 ledger.clear(read)

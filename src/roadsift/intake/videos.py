@@ -38,12 +38,14 @@ def read_videos(
                 readings.append(reading)
 
     def ready() -> _Reading | None:
-        """Of two copies the first is the original, so files are claimed in their order."""
+        """Of two copies the first is the original, so files are claimed in order, unless that holds a worker up."""
+        is_in_turn = True
         for reading in readings[: None if crew.size > 1 else 1]:
-            if reading.is_ready:
+            if reading.is_ready and (
+                is_in_turn or reading.is_claimed or any(one.is_full for _, one in reading.tickets)
+            ):
                 return reading
-            if not reading.is_claimed:
-                break
+            is_in_turn &= reading.is_claimed
         return None
 
     with crew.task("Indexing video", sum(map(seconds_left, sources)), "seconds") as advance:

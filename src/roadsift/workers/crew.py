@@ -51,7 +51,8 @@ class Crew:
         for seat in self._seats.values():
             for thread in seat.threads:
                 thread.join(max(deadline - time.monotonic(), 0))
-            if host := seat.host:
+            host, seat.host = seat.host, None  # so that a thread that is still at work asks nothing more of it
+            if host:
                 host.kill() if any(thread.is_alive() for thread in seat.threads) else host.release()
         for stack, _ in self._tasks.values():
             stack.close()

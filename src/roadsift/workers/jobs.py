@@ -12,6 +12,7 @@ import numpy as np
 from roadsift.errors import UnreadableError
 from roadsift.footage.files import MediaFile, fingerprint, prefix_fingerprints
 from roadsift.footage.pictures import picture_time, read_picture
+from roadsift.footage.seeking import can_seek
 from roadsift.footage.video import Video
 from roadsift.indexing.describing import describe
 from roadsift.indexing.segments import Segment, index_video
@@ -53,8 +54,7 @@ class Probe(Job):
     def _video(self, path: Path) -> Facts:
         with Video(path, self.fps) as video:
             size = video.width, video.height
-            can_seek = getattr(video, "can_seek", False)
-            return Facts(video.recorded, video.duration, *size, video.fps, video.timed, can_seek, video.notes)
+            return Facts(video.recorded, video.duration, *size, video.fps, video.timed, can_seek(video), video.notes)
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from roadsift.workers.worker import LostError, News, Order, Setup
 IDLE_SECONDS = 300.0
 # Unlike multiprocessing, this does not import the user's main module again.
 _PROGRAM = "import sys; sys.path[:] = sys.argv[1:]; from roadsift.workers.child import serve; serve()"
-_SETTINGS = ("ROADSIFT_CACHE", "HF_", "XDG_", "HOME", "CUDA_")
+_SETTINGS = ("ROADSIFT_CACHE", "ROADSIFT_MODELS", "HF_", "XDG_", "HOME", "CUDA_")
 
 
 class Child:

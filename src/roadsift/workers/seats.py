@@ -15,6 +15,8 @@ LANES = 2
 """With two jobs at once, one keeps the cores busy while the other opens its file or waits for its last answers."""
 PATIENCE = 60.0
 """A job has hung when it has not read a block, a frame or a picture, nor embedded a vehicle, for this many seconds."""
+_PATIENCE_TO_START = 300.0
+"""A worker may download and convert models for as long as it takes, but must answer within this many seconds."""
 _MOST_WAITING = 2
 _TICK = 0.25
 
@@ -35,6 +37,11 @@ class Ticket:
     @property
     def is_ready(self) -> bool:
         return bool(self.results) or self.is_done
+
+    @property
+    def is_full(self) -> bool:
+        """Its job waits until a result is taken."""
+        return len(self.results) >= _MOST_WAITING
 
 
 @dataclass
@@ -97,19 +104,19 @@ class Seat:
     def _set_up(self, lane: int, ticket: Ticket, setup: Setup) -> None:
         host = self.host = self.host or self._site.hire(self._place)
         try:
-            self._follow(lane, ticket, host, patience=float("inf"))
+            self._follow(lane, ticket, host, _PATIENCE_TO_START)
         except LostError as loss:
             self._lose(host)
             self._false_starts += 1
             if self._false_starts > 1:
-                self.failure = f"The worker on {host.machine or 'this machine'} {loss} as it started or loaded models."
+                self.failure = f"{_named(host)} {loss} as it started or loaded the models."
             return
         if ticket.error:
             raise RoadsiftError(f"On {host.machine}: {ticket.error}") if host.machine else ticket.error
         # One that is missing here too was deleted since it was listed.
         if missing := [path for paths in ticket.results for path in paths if path.exists()]:
             raise RoadsiftError(
-                f"The worker on {host.machine} cannot see {missing[0]}. Every machine needs the footage, and any "
+                f"{_named(host)} cannot see {missing[0]}. Every machine needs the footage, and any "
                 "model that is a folder, at the same path."
             )
         self.ready_for, self._false_starts = setup, 0
@@ -120,6 +127,8 @@ class Seat:
             self._follow(lane, ticket, host, PATIENCE)
         except LostError as loss:
             with self._board.changed:
+                if self.host is host and not ticket.is_suspect:
+                    self._board.told.append((self, ("note", 0, f"{_named(host)} {loss}. Its work is done again.")))
                 self._lose(host)
                 if ticket.job is None or ticket.is_dropped:
                     ticket.is_done = True
@@ -146,15 +155,15 @@ class Seat:
                 stalled += _TICK
                 continue
             news = answer.result()
-            stalled = 0.0 if news.has_moved or news.results else stalled + PULSE
+            stalled = 0.0 if news.has_moved or news.results or isinstance(ticket.job, Setup) else stalled + PULSE
             with board.changed:
                 self._record(ticket, news)
                 if ticket.is_done:
                     return
-                board.changed.wait_for(
-                    lambda: len(ticket.results) < _MOST_WAITING or self._is_over(ticket) or self.host is not host
-                )
+                board.changed.wait_for(lambda: not ticket.is_full or self._is_over(ticket) or self.host is not host)
                 order: Order = "stop" if self._is_over(ticket) else "go on"
+            if self.host is not host:
+                raise LostError("was lost")
             answer = host.ask(lane, order)
 
     def _is_over(self, ticket: Ticket) -> bool:
@@ -170,3 +179,7 @@ class Seat:
         if isinstance(news.error, LostError):
             raise news.error
         ticket.error, ticket.is_done = news.error, news.has_ended
+
+
+def _named(host: Host) -> str:
+    return f"The worker on {host.machine}" if host.machine else "The worker"

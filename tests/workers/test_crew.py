@@ -1,0 +1,119 @@
+"""Real child processes, without models."""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import pytest
+from mishaps import Steps
+
+from roadsift import Progress
+from roadsift.workers import early, local, seats
+from roadsift.workers.crew import Crew
+from roadsift.workers.worker import LostError
+
+# It has no `if __name__ == "__main__"`.
+SCRIPT = """
+import pathlib, sys
+sys.path.append(sys.argv[1])
+from mishaps import Steps
+from roadsift import Progress
+from roadsift.workers.crew import Crew
+from roadsift.workers.local import ThisMachine
+try:
+    with Crew(ThisMachine(), Progress()) as crew:
+        print(crew.take(crew.submit(Steps())), flush=True)
+        crew.take(crew.submit(Steps(pathlib.Path(sys.argv[2]))))
+except KeyboardInterrupt:
+    pass
+"""
+
+
+def worker_id():
+    with Crew(local.ThisMachine(), Progress()) as crew:
+        return crew.take(crew.submit(Steps()))
+
+
+def soon(holds):
+    for _ in range(600):
+        if holds():
+            return True
+        time.sleep(0.05)
+    return False
+
+
+def has_ended(pid):
+    with suppress(psutil.NoSuchProcess):
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    return True
+
+
+@pytest.mark.parametrize(
+    ("mishap", "told"), [("hang", "no progress"), ("freeze", "no progress"), ("raise", "too large")]
+)
+def test_only_the_job_that_went_wrong_fails_and_a_slow_one_does_not(mishap, told, tmp_path, monkeypatch, notes):
+    worker_id()
+    monkeypatch.setattr(seats, "PATIENCE", 1.5)
+    with Crew(local.ThisMachine(), notes) as crew:
+        slow, culprit = crew.submit(Steps(steps=20)), crew.submit(Steps(tmp_path / mishap))
+        assert crew.take(slow)
+        with pytest.raises(LostError, match=told):
+            crew.take(culprit)
+    assert ["done again" in note for note in notes.said] == [True]
+
+
+def test_a_job_waits_for_a_writer_that_is_behind_and_that_is_no_hang(monkeypatch):
+    monkeypatch.setattr(seats, "PATIENCE", 1.0)
+    with Crew(local.ThisMachine(), Progress()) as crew:
+        ticket = crew.submit(Steps(results=50))
+        crew.wait(lambda: ticket.is_ready)
+        time.sleep(1.5)
+        assert len(ticket.results) == 2
+        made = list(iter(lambda: crew.take(ticket), None))
+    assert (len(made), len(set(made))) == (50, 1)
+
+
+def test_a_worker_outlasts_its_thread_and_a_stopped_run_but_not_idling(monkeypatch):
+    local.dismiss()
+    found = []
+    (thread := threading.Thread(target=lambda: found.append(worker_id()))).start()
+    thread.join()
+    monkeypatch.setattr("roadsift.workers.crew._GRACE", 30)
+    with pytest.raises(KeyboardInterrupt), Crew(local.ThisMachine(), Progress()) as crew:
+        crew.submit(Steps(steps=1000))
+        crew.take(crew.submit(Steps()))
+        raise KeyboardInterrupt
+    monkeypatch.setattr(local, "IDLE_SECONDS", 0.1)
+    assert [worker_id()] == found
+    assert soon(lambda: has_ended(found[0]))
+
+
+@pytest.mark.parametrize("sent", [signal.SIGKILL, signal.SIGINT])
+def test_a_frozen_worker_ends_silently_with_its_parent(sent, tmp_path):
+    (script := tmp_path / "script.py").write_text(SCRIPT)
+    command = [sys.executable, script, Path(__file__).parents[1], frozen := tmp_path / "freeze"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, process_group=0) as parent:
+        worker = int(parent.stdout.readline())
+        assert soon(frozen.exists)
+        os.killpg(parent.pid, sent)
+        assert soon(lambda: has_ended(worker))
+        assert parent.stderr.read() == b""
+
+
+def test_a_worker_is_started_early_only_for_a_file_that_came_after_the_last(tmp_path, monkeypatch):
+    monkeypatch.setattr(early, "start_ahead", (started := []).append)
+    (footage := tmp_path / "footage/gate").mkdir(parents=True)
+    (footage / "clip.mp4").touch()
+    early.start_early([footage.parent], library := tmp_path / "library", "cpu", None)
+    assert len(started) == 1
+    (library / "sources.lance/_versions").mkdir(parents=True)
+    monkeypatch.setattr(early, "read_models", lambda folder: None)
+    (footage / "notes.txt").touch()
+    early.start_early([footage.parent], library, "cpu", None)
+    assert len(started) == 1

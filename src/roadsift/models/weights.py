@@ -1,47 +1,46 @@
 """Bring a model's files onto this machine. The only code that uses the network."""
 
-import hashlib
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import constants, snapshot_download
+from huggingface_hub import constants, model_info, snapshot_download
 from huggingface_hub.utils import tqdm
 
 from roadsift.errors import RoadsiftError
 from roadsift.models.choice import DEFAULT_MODELS, ModelRef
 from roadsift.models.folder import CONFIG, WEIGHTS
+from roadsift.models.known import KNOWN, hash_of, is_copy
 from roadsift.progress import Progress
 
 _FILES = ["*.json", "*.safetensors", "*.txt"]
 _OLDER_WEIGHTS = "pytorch_model.bin"
-_PINNED = [
-    *DEFAULT_MODELS.by_role().values(),
-    ModelRef("timm/resnet18.a1_in1k", "491b427b45c94c7fb0e78b5474cc919aff584bbf"),
-    ModelRef("facebook/vit-mae-base", "25b184bea5538bf5c4c852c79d221195fdd2778d"),
-    ModelRef("facebook/dinov2-small", "ed25f3a31f01632728cabb09d1542f84ab7b0056"),
-]
+_SUPPLY = "ROADSIFT_MODELS"
 
 constants.HF_HUB_DISABLE_TELEMETRY = True
 
 
 def pin(name: str) -> ModelRef:
-    """Fix the revision that a name or a folder stands for now."""
+    """Fix the revision that a name or a folder stands for. The hub is asked only for a name that is new here."""
     folder = Path(name).expanduser()
-    if folder.is_dir():
-        return ModelRef(str(folder.resolve()), _hash(folder))
-    with _explained(name):
-        return ModelRef(name, Path(snapshot_download(name, allow_patterns=["config.json"])).name)
+    if found := folder if folder.is_dir() else _supplied(name):
+        return ModelRef(str(found.resolve()), _hash(found))
+    where: dict[str, Any] = {"repo_id": name, "allow_patterns": ["config.json"]}
+    with suppress(OSError, ValueError):
+        return ModelRef(name, Path(snapshot_download(**where, local_files_only=True)).name)
+    with _online(name, _how_to_supply([ModelRef(name, "main")])):
+        return ModelRef(name, Path(snapshot_download(**where)).name)
 
 
 def pinned(name: str) -> ModelRef:
     """The same, but a model that the recipes name keeps the revision with which they were measured."""
-    return next((model for model in _PINNED if model.name == name), None) or pin(name)
+    return next((model for model in KNOWN if model.name == name), None) or pin(name)
 
 
 def fetch(model: ModelRef, progress: Progress) -> Path:
-    """The folder that holds the model, downloaded if need be."""
+    """The folder that holds the model: its own, one that was supplied, or the hub's cache, filled if need be."""
     folder = Path(model.name)
     if folder.is_absolute():
         if _hash(folder) != model.revision:
@@ -50,12 +49,40 @@ def fetch(model: ModelRef, progress: Progress) -> Path:
                 "Put it back, or index into a new library."
             )
         return folder
+    if model in KNOWN and (supplied := _supplied(model.name)):
+        if not is_copy(supplied, model):
+            raise RoadsiftError(f"{supplied} is not a whole, unchanged copy of {model.name}. {_how_to_supply([model])}")
+        return supplied
+    return _downloaded(model, progress)
+
+
+def _supplied(name: str) -> Path | None:
+    root = os.environ.get(_SUPPLY)
+    return folder if root and (folder := Path(root, name).expanduser()).is_dir() else None
+
+
+def _how_to_supply(models: list[ModelRef]) -> str:
+    commands = (f"  hf download {one.name} --revision {one.revision} --local-dir models/{one.name}" for one in models)
+    now = f" It is now {os.environ[_SUPPLY]}." if os.environ.get(_SUPPLY) else ""
+    then = f"Then copy the folder `models` to this machine, and set {_SUPPLY} to its path.{now}"
+    return "\n".join(["To supply it from a folder, run this on a machine with a connection:", *commands, then])
+
+
+def _advice(model: ModelRef) -> str:
+    if model not in KNOWN:
+        # No copy in a folder can be told to be the revision that a library has recorded.
+        return f"To supply it, copy its folder from the hub's cache on another machine into {constants.HF_HUB_CACHE}."
+    defaults = list(DEFAULT_MODELS.by_role().values())
+    return _how_to_supply(defaults if model in defaults else [model])
+
+
+def _downloaded(model: ModelRef, progress: Progress) -> Path:
     where: dict[str, Any] = {"repo_id": model.name, "revision": model.revision, "allow_patterns": _FILES}
     with suppress(OSError):
         folder = Path(snapshot_download(**where, local_files_only=True))
         if _is_whole(folder):
             return folder
-    with _explained(model.name):
+    with _online(model.name, _advice(model)):
         files = snapshot_download(**where, dry_run=True, tqdm_class=_Silent)
         if not any(file.filename.endswith(".safetensors") for file in files):
             where["allow_patterns"] = [*_FILES, _OLDER_WEIGHTS]
@@ -91,21 +118,18 @@ class _Silent(tqdm):
 
 
 @contextmanager
-def _explained(name: str) -> Iterator[None]:
+def _online(name: str, advice: str) -> Iterator[None]:
     try:
+        # Downloads try again and again, some with no time limit. This one request shows soon whether they can work.
+        model_info(name, timeout=constants.HF_HUB_ETAG_TIMEOUT)
         yield
     except Exception as error:  # The hub's errors and its HTTP client's share no other base.
         reason = str(error).strip().partition("\n")[0]
         raise RoadsiftError(
             f"The model {name} is not on this machine and could not be downloaded ({reason}). "
-            "Check the name and the connection; only the first run needs one."
+            f"Check the name and the connection; only the first run needs one. {advice}"
         ) from error
 
 
 def _hash(folder: Path) -> str:
-    digest = hashlib.sha256()
-    patterns = [CONFIG, WEIGHTS] if (folder / CONFIG).exists() else [*_FILES, _OLDER_WEIGHTS]
-    for path in sorted(path for pattern in patterns for path in folder.glob(pattern)):
-        with path.open("rb") as file:
-            digest.update(hashlib.file_digest(file, "sha256").digest())
-    return digest.hexdigest()[:40]
+    return hash_of(folder, [CONFIG, WEIGHTS] if (folder / CONFIG).exists() else [*_FILES, _OLDER_WEIGHTS])

@@ -38,7 +38,7 @@ def stanford(root, train=(3, 1, 2) * 5, test=(2, 3)):
         for *_, label, name in items:
             put(root / f"cars_{part}" / name, jpeg(label))
         if items:
-            savemat(root / file, {"annotations": np.array([items], fields)})
+            savemat(root / file, {"annotations": np.array([items], fields)}, do_compression=True)
     return root
 
 

@@ -8,11 +8,12 @@ from pathlib import Path
 import numpy as np
 
 from roadsift.datasets import tracks
+from roadsift.datasets.finding import PictureFolder, data_folder, locate, visible
 from roadsift.datasets.images import UNKNOWN, Images, numbered
 from roadsift.datasets.labelled import PARTS, Labelled, LabelledData, divided
-from roadsift.datasets.labels import PictureFolder, Problems, data_folder, locate, visible
+from roadsift.datasets.labels import xml_items
+from roadsift.datasets.problems import Problems
 from roadsift.datasets.tables import column_name, read_table
-from roadsift.datasets.veri import xml_items
 from roadsift.errors import UsageError
 
 MOST_VALUES = 500
@@ -84,9 +85,7 @@ def _read_csv(file: Path) -> LabelledData[Labelled]:
     if file.suffix.lower() in (".xlsx", ".xls", ".ods", ".numbers"):
         raise UsageError(f"{file} is a workbook. Save it as CSV in UTF-8.")
     table = read_table(file, _PATHS)
-    path, split, vehicle = (
-        next((name for name in names if name in table.columns), "") for names in (_PATHS, _SPLITS, _VEHICLES)
-    )
+    path, split, vehicle = map(table.first_of, (_PATHS, _SPLITS, _VEHICLES))
     if not path:
         raise UsageError(f"{file} needs a header that names the column of pictures: file, path or image.")
     exported = tracks.NEEDED if set(tracks.NEEDED) <= set(table.columns) else []

@@ -12,7 +12,9 @@ from typing import Any
 import numpy as np
 
 from roadsift.datasets.described import Challenge, Described, DescribedData, View, in_parts, sentences_among
-from roadsift.datasets.labels import PictureFolder, Problems, data_folder, read_text, visible
+from roadsift.datasets.finding import PictureFolder, data_folder, visible
+from roadsift.datasets.labels import read_json
+from roadsift.datasets.problems import Problems
 from roadsift.errors import UsageError
 from roadsift.files import replacing
 from roadsift.footage.files import kind_of
@@ -80,11 +82,7 @@ def write_rankings(challenge: Challenge, scores: Iterable[np.ndarray], out: Path
 
 
 def _entries(file: Path) -> dict[str, Any]:
-    text = read_text(file)
-    try:
-        entries = json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise UsageError(f"{file} is not JSON: {error}") from error
+    entries = read_json(file)
     if not isinstance(entries, dict) or not entries:
         raise UsageError(f"{file} must hold an object with an entry for each track or query.")
     return entries

@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 from scipy.io import loadmat
-from scipy.io.matlab import MatReadError
 
+from roadsift.datasets.finding import PictureFolder, data_folder, locate, visible
 from roadsift.datasets.folders import pictures_by_folder
 from roadsift.datasets.images import pack_paths
 from roadsift.datasets.labelled import PARTS, Labelled, LabelledData, divided
-from roadsift.datasets.labels import PictureFolder, Problems, data_folder, locate, read_lines, visible
+from roadsift.datasets.labels import read_lines
+from roadsift.datasets.problems import Problems
 from roadsift.errors import UsageError
 
 _COMPCARS_LISTS = "train_test_split/classification"
@@ -123,6 +124,6 @@ def _variable(file: Path, name: str) -> list[Any]:
         raise UsageError(f"{file} is missing.")
     try:
         value = loadmat(file, simplify_cells=True)[name]
-    except (MatReadError, OSError, ValueError, LookupError, TypeError, NotImplementedError) as error:
+    except Exception as error:  # A damaged file can raise nearly anything.
         raise UsageError(f"{file} is not a MATLAB file that holds {name}.") from error
     return list(value) if isinstance(value, list) else np.atleast_1d(value).tolist()

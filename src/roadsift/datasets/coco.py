@@ -1,6 +1,5 @@
 """Part labels in COCO's format: PartImageNet's cars, or any other."""
 
-import json
 import os
 import re
 from collections import defaultdict
@@ -10,12 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from roadsift.datasets.finding import data_folder, pictures_by_name, visible
 from roadsift.datasets.images import pack_paths
 from roadsift.datasets.labelled import LabelledData, held_out
-from roadsift.datasets.labels import Problems, data_folder, read_text, visible
+from roadsift.datasets.labels import read_json
 from roadsift.datasets.masks import BACKGROUND, IGNORED, Masked, Region, packed, region_of
+from roadsift.datasets.problems import Problems
 from roadsift.errors import UsageError
-from roadsift.footage.files import find_media
 from roadsift.footage.pictures import MAX_PIXELS
 
 _CAR_PARTS = {"Car Body", "Car Tier", "Car Side Mirror"}
@@ -35,9 +35,7 @@ def read_coco(path: Path) -> LabelledData[Masked]:
         files = {"train": (path, _parsed(path))}
     else:
         files = _label_files(root := data_folder(path))
-    by_name = defaultdict(list)
-    for media in find_media([root])[0]:
-        by_name[media.path.name.lower()].append(media.path)
+    by_name = pictures_by_name(root)
     notes: list[str] = []
     with Problems() as problems:
         parts = [_read(file, content, root, by_name, notes, problems) for file, content in files.values()]
@@ -81,10 +79,7 @@ def _part_of(path: Path) -> str | None:
 
 
 def _parsed(file: Path) -> dict:
-    try:
-        content = json.loads(read_text(file))
-    except json.JSONDecodeError as error:
-        raise UsageError(f"{file} is not JSON: {error}") from error
+    content = read_json(file)
     for key in ("images", "categories", "annotations"):
         if not isinstance(content, dict) or not isinstance(content.get(key), list):
             raise UsageError(f"{file} is not a COCO file: it has no list of {key}.")

@@ -1,7 +1,6 @@
 """Embeddings that another program made, as an .npz file to be scored."""
 
 import zipfile
-import zlib
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -58,8 +57,10 @@ def _load(path: Path) -> dict[str, np.ndarray]:
             return {name: archive[name] for name in (*_NEEDED, "gallery_tracks") if name in archive}
     except UsageError:
         raise
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        raise UsageError(f"{path} must hold whole arrays of numbers or strings, not Python objects: {error}") from error
+    except Exception as error:  # A damaged archive or header can raise nearly anything.
+        raise UsageError(
+            f"{path} must hold undamaged arrays of numbers or strings, not Python objects: {error}"
+        ) from error
 
 
 def _embeddings(path: Path, name: str, values: np.ndarray) -> np.ndarray:

@@ -6,8 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
+from roadsift.datasets.finding import visible
 from roadsift.datasets.images import UNKNOWN, Images, numbered
-from roadsift.datasets.labels import Problems, visible
+from roadsift.datasets.problems import Problems
 from roadsift.datasets.protocols import ReidData, cameras_cross
 from roadsift.footage.files import find_media
 

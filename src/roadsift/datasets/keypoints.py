@@ -1,15 +1,15 @@
 """The key points and orientations that Wang et al. (ICCV 2017) added to VeRi."""
 
-from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 
 import numpy as np
 
+from roadsift.datasets.finding import data_folder, pictures_by_name
 from roadsift.datasets.images import Files, pack_paths
-from roadsift.datasets.labels import Problems, data_folder, read_lines
+from roadsift.datasets.labels import read_lines
+from roadsift.datasets.problems import Problems
 from roadsift.errors import UsageError
-from roadsift.footage.files import find_media
 
 ORIENTATIONS = ("front", "rear", "left", "left-front", "left-rear", "right", "right-front", "right-rear")
 # What each orientation and each point becomes in a mirror, counted from 0.
@@ -33,9 +33,7 @@ def read_keypoints(root: Path) -> tuple[Poses, Poses]:
     files = [root / f"keypoint_{part}.txt" for part in ("train", "test")]
     if not any(file.exists() for file in files):
         raise UsageError(f"{root} has neither keypoint_train.txt nor keypoint_test.txt. Put them beside the images.")
-    pictures = defaultdict(list)
-    for media in find_media([root])[0]:
-        pictures[media.path.name.lower()].append(media.path)
+    pictures = pictures_by_name(root)
     with Problems() as problems:
         train, test = (_read_poses(file, pictures, problems) for file in files)
     return train, test

@@ -1,106 +1,15 @@
-"""Read label files, find the pictures that they name, and say where they are wrong."""
+"""Read label files as text, lines, JSON or XML."""
 
-import os
+import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Self
+from typing import Any
+from xml.parsers import expat
 
+from roadsift.datasets.finding import PictureFolder, data_folder  # noqa: F401
+from roadsift.datasets.problems import Problems  # noqa: F401
 from roadsift.errors import UsageError
-from roadsift.footage.files import kind_of
-
-_SHOWN = 5
-_LONGEST = 300
-
-
-class Problems:
-    """Gathers the faults found inside a `with` block, and raises them together at its end."""
-
-    def __init__(self) -> None:
-        self._first: list[str] = []
-        self._count = 0
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
-        if self._count and not error:
-            more = [f"... and {self._count - _SHOWN:,} more."] if self._count > _SHOWN else []
-            raise UsageError("\n".join(self._first + more))
-
-    def add(self, file: Path | str, line: int | None, fault: str) -> None:
-        self._count += 1
-        if self._count <= _SHOWN:
-            self._first.append(f"{file}{f', line {line}' if line else ''}: {fault[:_LONGEST]}")
-
-
-class PictureFolder:
-    """Finds pictures by the names that label files give. A folder is listed once, which beats a stat for each."""
-
-    def __init__(self, path: Path, problems: Problems) -> None:
-        self.path = path
-        self._problems = problems
-        self._listings: dict[str, dict[str, str]] = {}
-
-    def all(self) -> list[str]:
-        """The pictures directly inside, sorted."""
-        return sorted(set(self._listing("").values()))
-
-    def find(self, name: str, file: Path, line: int | None) -> str:
-        """The path for a name with or without its extension. If there is none, that is a problem, and it is empty."""
-        folder, _, base = name.replace("\\", "/").rpartition("/")
-        listing = self._listing(folder)
-        found = listing.get(base) or listing.get(base.lower(), "")
-        if not found:
-            self._problems.add(file, line, f"the image '{name}' is not in {self.path}.")
-        return found
-
-    def _listing(self, folder: str) -> dict[str, str]:
-        if folder not in self._listings:
-            found = {
-                entry.name: entry.path
-                for entry in visible(self.path / folder)
-                if kind_of(entry.name) == "picture" and entry.is_file()
-            }
-            lowered = {name.lower(): path for name, path in found.items()}
-            stems = {name.rpartition(".")[0]: path for name, path in lowered.items()}
-            self._listings[folder] = stems | lowered | found
-        return self._listings[folder]
-
-
-def visible(folder: Path) -> list[os.DirEntry[str]]:
-    """What a folder holds, by name, without hidden files. Nothing if it is not a folder."""
-    if not folder.is_dir():
-        return []
-    try:
-        with os.scandir(folder) as entries:
-            return sorted((entry for entry in entries if not entry.name.startswith(".")), key=lambda entry: entry.name)
-    except OSError as error:
-        raise UsageError(f"{folder} cannot be read: {error.strerror}.") from error
-
-
-def data_folder(path: Path) -> Path:
-    folder = Path(os.path.normpath(path.expanduser().absolute()))
-    if not folder.is_dir():
-        raise UsageError(f"{path} is not a folder. Give the folder that holds the data set, unpacked.")
-    return folder
-
-
-def locate(root: Path, is_known: Callable[[Path], object]) -> Path:
-    """The folder of a known layout, which unpacking may have left inside `root`."""
-    if is_known(root):
-        return root
-    # Archives made on a Mac hold a second, empty tree, and only root may list lost+found.
-    inside = [Path(entry) for entry in visible(root) if entry.is_dir() and entry.name not in ("__MACOSX", "lost+found")]
-    known = [folder for folder in inside if is_known(folder)]
-    if len(known) > 1:
-        raise UsageError(f"{root} holds several data sets. Give one: {', '.join(path.name for path in known[:10])}.")
-    if known:
-        return known[0]
-    # One folder is no set of identities or classes, though it may hold one.
-    if len(inside) == 1 and any(entry.is_dir() for entry in visible(inside[0])):
-        return locate(inside[0], is_known)
-    return root
 
 
 def read_text(file: Path) -> str:
@@ -121,6 +30,31 @@ def read_lines(file: Path, separator: str = r"\s") -> Iterator[tuple[int, list[s
     for number, line in enumerate(read_text(file).split("\n"), 1):
         if fields := [field for piece in re.split(separator, line) if (field := piece.strip(' "'))]:
             yield number, fields
+
+
+def read_json(file: Path) -> Any:
+    text = read_text(file)
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{file} is not JSON: {error}") from error
+
+
+def xml_items(file: Path) -> list[tuple[int, dict[str, str]]]:
+    """The line and the attributes, named in lower case, of each Item. ElementTree would forget the lines."""
+    items = []
+    parser = expat.ParserCreate()
+
+    def keep(tag: str, attributes: dict[str, str]) -> None:
+        if tag.lower() == "item":
+            items.append((parser.CurrentLineNumber, {key.lower(): text.strip() for key, text in attributes.items()}))
+
+    parser.StartElementHandler = keep
+    try:
+        parser.Parse(read_text(file), True)
+    except expat.ExpatError as error:
+        raise UsageError(f"{file}, line {error.lineno}: broken XML, {expat.ErrorString(error.code)}.") from error
+    return items
 
 
 def is_label(text: str) -> bool:

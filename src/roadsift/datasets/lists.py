@@ -6,8 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
+from roadsift.datasets.finding import PictureFolder, visible
 from roadsift.datasets.images import Images
-from roadsift.datasets.labels import PictureFolder, Problems, is_label, read_lines, visible
+from roadsift.datasets.labels import is_label, read_lines
+from roadsift.datasets.problems import Problems
 from roadsift.datasets.protocols import ReidData, Trial, one_of_each
 from roadsift.errors import UsageError
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from roadsift.datasets import folders, lists, tracks, veri
-from roadsift.datasets.labels import data_folder, locate, visible
+from roadsift.datasets.finding import data_folder, locate, visible
 from roadsift.datasets.protocols import ReidData, Trial
 from roadsift.errors import UsageError
 

@@ -7,8 +7,9 @@ from pathlib import Path
 from roadsift.datasets.cityflow_nl import cityflow_files, read_cityflow
 from roadsift.datasets.classes import read_classes
 from roadsift.datasets.described import Described, DescribedData, View, in_parts, sentences_among
+from roadsift.datasets.finding import PictureFolder, data_folder, locate, visible
 from roadsift.datasets.labelled import PARTS, Labelled
-from roadsift.datasets.labels import PictureFolder, Problems, data_folder, locate, visible
+from roadsift.datasets.problems import Problems
 from roadsift.datasets.tables import read_table
 from roadsift.datasets.tracks import TABLE
 from roadsift.errors import UsageError
@@ -70,7 +71,7 @@ def _read_table(file: Path) -> DescribedData:
     """A row names a picture, a track or both. Rows of one track pool their pictures and their sentences."""
     table = read_table(file, [*_FILE, "track", "sentence"])
     said = [column for column in table.columns if _SENTENCE.fullmatch(column)]
-    picture, split = (next((name for name in names if name in table.columns), "") for names in (_FILE, _PART))
+    picture, split = table.first_of(_FILE), table.first_of(_PART)
     if not said or not (picture or "track" in table.columns):
         raise UsageError(
             f"{file} needs a column 'sentence', and 'file' or 'track'. It has: {', '.join(table.columns)[:200]}."

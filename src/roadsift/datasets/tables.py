@@ -3,7 +3,7 @@
 import csv
 import io
 import unicodedata
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,6 +20,10 @@ class Table:
     """In lower case, without those that have no name."""
     rows: list[tuple[int, dict[str, str]]]
     """The line of each row that is not empty, and its cell in every column."""
+
+    def first_of(self, names: Iterable[str]) -> str:
+        """The column that has the earliest of some names, or else an empty name."""
+        return next((name for name in names if name in self.columns), "")
 
 
 def read_table(file: Path, telltales: Collection[str], needed: Collection[str] = ()) -> Table:

@@ -10,8 +10,9 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
+from roadsift.datasets.finding import PictureFolder, visible
 from roadsift.datasets.images import UNKNOWN, Images, numbered
-from roadsift.datasets.labels import PictureFolder, Problems, visible
+from roadsift.datasets.problems import Problems
 from roadsift.datasets.protocols import ReidData
 from roadsift.datasets.tables import read_table
 from roadsift.errors import UsageError

@@ -7,8 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from roadsift.datasets import tracks
+from roadsift.datasets.finding import data_folder
 from roadsift.datasets.images import Files, pack_paths
-from roadsift.datasets.labels import data_folder, read_lines
+from roadsift.datasets.labels import read_lines
 from roadsift.datasets.lists import LISTS
 from roadsift.errors import UsageError
 from roadsift.footage.files import find_media, kind_of

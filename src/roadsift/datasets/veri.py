@@ -2,12 +2,12 @@
 
 import re
 from pathlib import Path
-from xml.parsers import expat
 
+from roadsift.datasets.finding import PictureFolder
 from roadsift.datasets.images import UNKNOWN, Images
-from roadsift.datasets.labels import PictureFolder, Problems, is_label, read_lines, read_text
+from roadsift.datasets.labels import is_label, read_lines, xml_items
+from roadsift.datasets.problems import Problems
 from roadsift.datasets.protocols import ReidData
-from roadsift.errors import UsageError
 from roadsift.footage.files import kind_of
 
 PARTS = ("train", "query", "test")
@@ -94,23 +94,6 @@ def _labels_in_xml(file: Path, paths: list[str], folder: PictureFolder, needs_id
         if path not in labels:
             problems.add(file, None, f"has no item for {path}.")
     return labels
-
-
-def xml_items(file: Path) -> list[tuple[int, dict[str, str]]]:
-    """The line and the attributes, named in lower case, of each Item. ElementTree would forget the lines."""
-    items = []
-    parser = expat.ParserCreate()
-
-    def keep(tag: str, attributes: dict[str, str]) -> None:
-        if tag.lower() == "item":
-            items.append((parser.CurrentLineNumber, {key.lower(): text.strip() for key, text in attributes.items()}))
-
-    parser.StartElementHandler = keep
-    try:
-        parser.Parse(read_text(file), True)
-    except expat.ExpatError as error:
-        raise UsageError(f"{file}, line {error.lineno}: broken XML, {expat.ErrorString(error.code)}.") from error
-    return items
 
 
 def _tracks(file: Path, folder: PictureFolder) -> dict[str, int]:

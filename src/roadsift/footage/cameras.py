@@ -6,14 +6,11 @@ from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
 
-from roadsift.errors import UsageError
 from roadsift.footage.files import kind_of
+from roadsift.footage.patterns import given_names, is_pattern
 from roadsift.footage.stamps import PUNCTUATION, stamp_in_name, stamp_in_path, without_dates
 
-_PLACEHOLDER = "{camera}"
-_WILDCARDS = {_PLACEHOLDER: "(?P<camera>[^/]+?)", "**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
-# Brackets make a regular expression only if they hold something that no name would.
-_CAPTURE_GROUP = re.compile(r"\([^)]*(?:[\\\[|]|\?P<|\.[*+])")
+__all__ = ["camera_names", "is_pattern", "is_recorders_name"]
 
 _FLAGS = re.IGNORECASE | re.ASCII
 # Each spelling of a channel, and the one name that stands for all its variants.
@@ -63,7 +60,7 @@ def camera_names(paths: Sequence[Path], given: str | None = None) -> list[str]:
     and siteB-ch01.
     """
     if given is not None:
-        return _given_names(paths, given.strip())
+        return given_names(paths, given.strip())
     clues = [_clues(path.absolute()) for path in paths]
     labels: dict[Place, set[str]] = defaultdict(set)
     for place, channel, label in clues:
@@ -85,53 +82,10 @@ def camera_names(paths: Sequence[Path], given: str | None = None) -> list[str]:
     return [names[camera] for camera in cameras]
 
 
-def is_pattern(given: str) -> bool:
-    """Whether --camera takes names from paths, and is not a name itself."""
-    return _pattern(given.strip()) is not None
-
-
 def is_recorders_name(path: Path) -> bool:
     """Whether a file is numbered or lies on a memory card, so that another recording may come by its name."""
     numbered = re.search(r"\d", without_dates(path.stem))
     return bool(numbered or _CARD_FOLDER.fullmatch(path.parent.name))
-
-
-def _given_names(paths: Sequence[Path], given: str) -> list[str]:
-    pattern = _pattern(given)
-    if pattern is None:
-        return [given] * len(paths)
-    names = []
-    for path in paths:
-        match = pattern.search(path.absolute().as_posix())
-        name = match and match["camera" if "camera" in pattern.groupindex else 1]
-        if not name:
-            raise UsageError(f"--camera '{given}' does not match {path}. Change the pattern, or index that file apart.")
-        names.append(name)
-    return names
-
-
-def _pattern(given: str) -> re.Pattern[str] | None:
-    """What --camera asks to be matched against each path, or None for a plain name."""
-    if not given:
-        raise UsageError("--camera is empty. Give a name, or a pattern such as '{camera}_*'.")
-    if given.count(_PLACEHOLDER) == 1:
-        pieces = re.split(r"(\{camera\}|\*\*/?|\*|\?)", given.strip("/"))
-        body = "".join(_WILDCARDS.get(piece) or re.escape(piece) for piece in pieces)
-        # The greedy start picks the match nearest to the file.
-        return re.compile(rf"^.*/{body}(?:/|(?:\.\w+)?$)", re.IGNORECASE)
-    if _CAPTURE_GROUP.search(given):
-        try:
-            pattern = re.compile(given)
-        except re.error as error:
-            raise UsageError(f"--camera '{given}' is not a valid regular expression: {error}.") from error
-        if pattern.groups:
-            return pattern
-    elif not re.search(r"[*\\]|\{\w*\}", given):
-        return None
-    raise UsageError(
-        f"--camera '{given}' looks like a pattern, but does not mark the camera's name once. "
-        "Put {camera} where the name stands, as in '{camera}_*'."
-    )
 
 
 def _clues(path: Path) -> tuple[Place, str | None, str]:

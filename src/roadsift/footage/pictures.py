@@ -1,6 +1,7 @@
 """Read still pictures as upright 8-bit RGB."""
 
 import io
+import math
 import struct
 import warnings
 from collections.abc import Iterator
@@ -18,6 +19,7 @@ from roadsift.errors import UnreadableError, UsageError
 register_heif_opener()
 
 MAX_PIXELS = 120_000_000
+_TOO_LARGE = f"has more than {MAX_PIXELS // 10**6} megapixels. Scale it down first."
 
 # Pillow goes by content, not by name, and hands some other formats to outside programs.
 _FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP", "GIF", "PPM", "AVIF", "HEIF")
@@ -67,6 +69,8 @@ def as_rgb(image: Image.Image | np.ndarray) -> np.ndarray:
 
     Floats run from 0 to 1. Wider values are taken as 8-bit if they fit, and else as 16-bit.
     """
+    if math.prod(image.size if isinstance(image, Image.Image) else np.shape(image)[:2]) > MAX_PIXELS:
+        raise UsageError(f"The picture {_TOO_LARGE}")
     pixels = _pillow_pixels(image) if isinstance(image, Image.Image) else np.asarray(image)
     if pixels.ndim == 2:
         pixels = pixels[..., None]
@@ -87,7 +91,7 @@ def _opened(path: Path) -> Iterator[Image.Image]:
     """Open a picture's header. What goes wrong with it, then or inside the block, is UnreadableError."""
     if not Path(path).is_file():
         raise UnreadableError(f"{path} is not a file.")
-    too_large = UnreadableError(f"{path} has more than {MAX_PIXELS // 10**6} megapixels. Scale it down first.")
+    too_large = UnreadableError(f"{path} {_TOO_LARGE}")
     try:
         with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
             image = Image.open(path, formats=_FORMATS)

@@ -1,0 +1,71 @@
+"""Read --camera: a name, a pattern with {camera}, or a regular expression."""
+
+import math
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import regex  # Unlike re, it can give up on a match that would take for ever.
+
+from roadsift.errors import UsageError
+
+MOST_CHARACTERS = 500
+_MOST_REPEATS = 100_000
+_PATIENCE = 1.0
+"""Seconds of processor time for one path."""
+_PLACEHOLDER = "{camera}"
+_WILDCARDS = {_PLACEHOLDER: "(?P<camera>[^/]+?)", "**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
+# Brackets make a regular expression only if they hold something that no name would.
+_CAPTURE_GROUP = re.compile(r"\([^)]*(?:[\\\[|]|\?P<|\.[*+])")
+
+
+def is_pattern(given: str) -> bool:
+    """Whether --camera takes names from paths, and is not a name itself."""
+    return _pattern(given.strip()) is not None
+
+
+def given_names(paths: Sequence[Path], given: str) -> list[str]:
+    pattern = _pattern(given)
+    if pattern is None:
+        return [given] * len(paths)
+    names = []
+    for path in paths:
+        try:
+            match = pattern.search(path.absolute().as_posix(), timeout=_PATIENCE)
+        except TimeoutError:
+            raise UsageError(f"--camera '{given}' takes too long to match {path}. Give a simpler pattern.") from None
+        name = match and match["camera" if "camera" in pattern.groupindex else 1]
+        if not name:
+            raise UsageError(f"--camera '{given}' does not match {path}. Change the pattern, or index that file apart.")
+        names.append(name)
+    return names
+
+
+def _pattern(given: str) -> regex.Pattern[str] | None:
+    """What --camera asks to be matched against each path, or None for a plain name."""
+    if not given:
+        raise UsageError("--camera is empty. Give a name, or a pattern such as '{camera}_*'.")
+    if len(given) > MOST_CHARACTERS:
+        raise UsageError(f"--camera has more than {MOST_CHARACTERS} characters.")
+    if given.count(_PLACEHOLDER) == 1:
+        pieces = re.split(r"(\{camera\}|\*\*/?|\*|\?)", given.strip("/"))
+        body = "".join(_WILDCARDS.get(piece) or re.escape(piece) for piece in pieces)
+        # The greedy start picks the match nearest to the file.
+        return regex.compile(rf"^.*/{body}(?:/|(?:\.\w+)?$)", regex.IGNORECASE)
+    if _CAPTURE_GROUP.search(given):
+        # Compiling writes out every repeat.
+        if math.prod(int(count) or 1 for count in re.findall(r"\{(\d+)", given)) > _MOST_REPEATS:
+            raise UsageError(f"--camera '{given}' repeats more often than any path could.")
+        try:
+            re.compile(given)  # Python's own syntax, without the other library's additions
+            pattern = regex.compile(given)
+        except (re.error, regex.error, OverflowError, RecursionError) as error:
+            raise UsageError(f"--camera '{given}' is not a valid regular expression: {error}.") from error
+        if pattern.groups:
+            return pattern
+    elif not re.search(r"[*\\]|\{\w*\}", given):
+        return None
+    raise UsageError(
+        f"--camera '{given}' looks like a pattern, but does not mark the camera's name once. "
+        "Put {camera} where the name stands, as in '{camera}_*'."
+    )

@@ -82,12 +82,13 @@ def plan_tracks(asked: str, store: Store, timeline: Timeline, slots: np.ndarray)
     ids, sources = timeline.ids.take(slots).to_pylist(), timeline.sources(slots)
     plan = Plan(asked, tracks=ids, anchors=list(anchors_of(timeline, ids).values()))
     plan.covered = {source.fingerprint: list(source.covered) for source in sources}
-    return _reported(plan, store, {source.fingerprint: source for source in sources}, comes_back=False)
+    return _reported(plan, store, timeline, {source.fingerprint: source for source in sources}, comes_back=False)
 
 
 def plan_footage(
     asked: str,
     store: Store,
+    timeline: Timeline,
     names: Sequence[str],
     files: Sequence[Path],
     after: datetime | None,
@@ -124,7 +125,7 @@ def plan_footage(
         # Forgetting by time keeps a camera's name, clock and lines for its next footage.
         named = {key for key, camera in cameras.items() if camera.name in names} | {one.camera for one in chosen}
         plan.emptied = sorted(named - {one.camera for one in known.values() if one.fingerprint not in gone})
-    return _reported(plan, store, known, comes_back=not (after or before))
+    return _reported(plan, store, timeline, known, comes_back=not (after or before))
 
 
 def _in_files(sources: list[Source], paths: Sequence[Path]) -> list[Source]:
@@ -147,7 +148,7 @@ def _spellings(path: Path) -> set[Path]:
     return {Path(spelt(path.expanduser().absolute())) for spelt in (os.path.normpath, os.path.realpath)}
 
 
-def _reported(plan: Plan, store: Store, sources: dict[str, Source], comes_back: bool) -> Plan:
+def _reported(plan: Plan, store: Store, timeline: Timeline, sources: dict[str, Source], comes_back: bool) -> Plan:
     def seconds(stretches: Sequence[Stretch]) -> float:
         return sum(end - start for start, end in stretches)
 
@@ -156,5 +157,7 @@ def _reported(plan: Plan, store: Store, sources: dict[str, Source], comes_back: 
     lost = sum(seconds(sources[one].covered) - seconds(plan.covered.get(one, [])) for one in touched)
     sightings = sum(entry.track in ids for case in store.edits.read().cases for entry in case.entries)
     names, cut = sorted({cameras[key].name for key in plan.cameras}), 0 if plan.anchors else len(plan.covered)
-    plan.report = Forgotten(len(ids), len(plan.sources), cut, round(lost, 2), sightings, names, comes_back)
+    slots = timeline.stored_slots(plan.tracks)
+    passes = len(np.unique(timeline.corrections.chains[slots[slots >= 0]]))
+    plan.report = Forgotten(passes, len(plan.sources), cut, round(lost, 2), sightings, names, comes_back)
     return plan

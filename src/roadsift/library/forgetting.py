@@ -30,8 +30,8 @@ class Forgetter(Part):
             if not by_footage:
                 return Plan(asked)  # another process has finished it meanwhile
             if times == (None, None):
-                return plan_footage(asked, self._store, self._cameras_named(now, cameras), files, None, None)
-            return plan_footage(asked, self._store, cameras_named(now, cameras), files, *times_of(now, filters))
+                return plan_footage(asked, self._store, now, self._cameras_named(now, cameras), files, None, None)
+            return plan_footage(asked, self._store, now, cameras_named(now, cameras), files, *times_of(now, filters))
 
         self._reader.timeline()  # refuses a folder that is no library yet
         if dry_run:

@@ -61,12 +61,15 @@ class Store:
             if (recorded := read_models(self.folder)) not in (None, self.models):
                 raise UsageError(f"{self.folder} was filled by other models, and the two cannot be mixed.")
             litter.sweep(self.folder, self.edits)
-            if recorded is None or is_outdated(self.folder):
-                write_models(self.folder, self.models)
             commits.conclude(self.folder, self._try_reading)
-            if writer.was_cut_short(self.folder):
-                self._recover()
+            # A writer of an earlier format left no sign of how it ended.
+            is_old = recorded is not None and is_outdated(self.folder)
+            was_cut_short = is_old or writer.was_cut_short(self.folder)
             with writer.announced(self.folder, doing):
+                if recorded is None or is_old:
+                    write_models(self.folder, self.models)
+                if was_cut_short:
+                    self._recover()
                 yield
 
     def follow_manifest(self) -> bool:
@@ -80,8 +83,8 @@ class Store:
         return recorded is not None
 
     def sources(self, fingerprints: Collection[str] | None = None) -> dict[str, Source]:
-        found = self.read("sources", None, _among("fingerprint", fingerprints))
-        return {row["fingerprint"]: rows.source_of(row) for row in found}
+        batches = self._batches("sources", None, _among("fingerprint", fingerprints))
+        return {one.fingerprint: one for batch in batches for one in rows.sources_of(pa.Table.from_batches([batch]))}
 
     def cameras(self) -> dict[str, Camera]:
         return {row["key"]: Camera(**row) for row in self.read("cameras", None)}

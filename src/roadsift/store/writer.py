@@ -40,7 +40,7 @@ def lock(folder: Path, patience: float) -> AbstractContextManager[object]:
 def sole_writer(folder: Path) -> Iterator[None]:
     """Hold the lock. Whichever of the library's files finds the disk full, it is told in the same words."""
     try:
-        with _acquired(folder):
+        with _acquired(folder), _full_disks_told():
             yield
     except DiskFullError as error:
         if not error.path.is_relative_to(folder):
@@ -67,6 +67,17 @@ def announced(folder: Path, doing: str) -> Iterator[None]:
 def was_cut_short(folder: Path) -> bool:
     """For the writer, before it is announced: whether the one before it did not finish."""
     return (folder / _HOLDER).exists()
+
+
+@contextmanager
+def _full_disks_told() -> Iterator[None]:
+    """For what is written by other means, such as a model's conversion."""
+    try:
+        yield
+    except OSError as error:
+        if isinstance(told := unwritable(Path(error.filename or "a file"), error), DiskFullError):
+            raise told from error
+        raise
 
 
 def _acquired(folder: Path) -> AbstractContextManager[object]:

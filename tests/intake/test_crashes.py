@@ -1,0 +1,41 @@
+"""A quick run of benchmarks/crashes.py."""
+
+import shutil
+from dataclasses import replace
+
+import crashes
+import pytest
+from ordeals import contents, differences
+
+from roadsift import Library
+
+COUNT = 5
+"""One of each command that is interrupted."""
+
+
+@pytest.fixture(scope="module")
+def scratch(tmp_path_factory):
+    return tmp_path_factory.mktemp("crashes")
+
+
+@pytest.fixture(scope="module")
+def trials(data, scratch):
+    return crashes.trials(data, scratch, {"Kill": COUNT, crashes.no_room(): COUNT}, is_quick=True)
+
+
+def test_a_rerun_after_a_kill_or_a_full_disk_ends_as_an_unbroken_run(trials):
+    for some in trials.values():
+        assert [trial for trial in some if trial.faults] == []
+        assert len({trial.ordeal for trial in some if trial.stage}) == COUNT
+
+
+def test_the_comparison_sees_a_changed_value_a_changed_edit_and_litter(trials, scratch):
+    library = Library(shutil.copytree(scratch / "made/full", scratch / "changed"))
+    before, (first, *_) = contents(library.path), library._store.observations()
+    assert differences(before, contents(scratch / "made/full")) == []
+    library._store.put_tracks([replace(first, quality=first.quality + 1e-9)])
+    library.corrections.retype(first.id, "bus")
+    (library.path / "sources.lance/data/.tmpAb12Cd").touch()
+    edits, litter, tracks = differences(before, contents(library.path))
+    assert (edits, litter) == ("edits.json differs", "sources.lance/data/.tmpAb12Cd differs")
+    assert "quality" in tracks

@@ -1,0 +1,149 @@
+"""The one writer: what it is told, what it leaves on disk, and what it finds after another has died."""
+
+import errno
+import json
+import os
+import shutil
+from datetime import timedelta
+
+import numpy as np
+import pytest
+from staged import Stage, driving
+
+from roadsift import Library, RoadsiftError
+from roadsift.errors import BusyError
+from roadsift.files import DiskFullError
+from roadsift.intake import moving
+from roadsift.store import commits, upkeep, writer
+from roadsift.store.tables import Store
+from roadsift.store.timeline import Timeline
+from roadsift.web.jobs import Job
+
+
+@pytest.fixture
+def stage(tmp_path):
+    stage = Stage(tmp_path / "library")
+    stage.record(**traffic("a", 4))
+    return stage
+
+
+def traffic(prefix, count, speed=100):
+    road = [(300, 560), (300, 60)]
+    return {f"{prefix}-vehicle-{n}": ("red car", driving(road, 2 * n, speed + 9 * n)) for n in range(count)}
+
+
+def files(folder, pattern="**/*"):
+    return {path: path.read_bytes() for path in folder.glob(pattern) if path.is_file()}
+
+
+def set_format(library, number):
+    manifest = library / "library.json"
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format": number}))
+
+
+def test_a_second_writer_is_told_who_does_what_while_readers_and_editors_carry_on(stage, monkeypatch):
+    monkeypatch.setattr(writer, "_PATIENCE", 0.01)
+    with stage.store.writing("indexing"):
+        other = Library(stage.path)
+        with pytest.raises(BusyError, match=rf"process {os.getpid()} on \S+ has been indexing since 2\d+-"):
+            other.rename_camera("gate", "door")
+        other.corrections.retype(other.tracks()[0], "van")
+    other.rename_camera("gate", "door")
+    assert [(track.camera, track.type) for track in other.tracks()][:2] == [("door", "van"), ("door", "car")]
+
+
+def test_only_a_writer_raises_the_format_and_a_newer_one_is_left_untouched(stage):
+    set_format(stage.path, 1)
+    library = Library(stage.path)
+    assert len(library.tracks()) == 4
+    assert json.loads((stage.path / "library.json").read_text())["format"] == 1
+    library.rename_camera("gate", "door")
+    assert json.loads((stage.path / "library.json").read_text())["format"] == 2
+
+    set_format(stage.path, 3)
+    (stage.path / ".writer").unlink(missing_ok=True)
+    before = files(stage.path)
+    with pytest.raises(RoadsiftError, match="newer roadsift"), stage.store.writing():
+        pass
+    assert files(stage.path) == before
+
+
+def test_a_full_disk_is_one_error_for_programs_and_for_the_servers_jobs(stage, monkeypatch):
+    def full(descriptor):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    library = Library(stage.path)
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(DiskFullError, match="No space is left on the disk of the library") as raised:
+        library.forget(camera="gate")
+    (job := Job("gate", lambda: library.rename_camera("gate", "door"))).thread.join()
+    assert (isinstance(raised.value, RoadsiftError), job.summary()["error"]) == (True, str(raised.value))
+    assert len(library.search(like="a-vehicle-0")) == 3
+
+
+@pytest.mark.parametrize("lost", ["_versions/*", "data/*", "nothing"])
+def test_a_commit_that_a_power_cut_tore_is_taken_back_by_the_first_reader(stage, monkeypatch, lost):
+    def cut(table, entries):
+        raise KeyboardInterrupt
+
+    (camera,), before = stage.store.cameras().values(), files(stage.path)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(commits, "_flush", cut)
+        Library(stage.path).rename_camera(camera.name, "door")
+    for path, content in files(stage.path, f"cameras.lance/{lost}").items():
+        if before.get(path) != content:
+            path.write_bytes(b"")
+    after_restart = Library(stage.path.rename(stage.path.with_name("restarted")))
+    assert {track.camera for track in after_restart.tracks()} == {"door" if lost == "nothing" else "gate"}
+    after_restart.set_clock(after_restart.cameras()[0].name, shift=5)
+    assert after_restart.tracks()[0].start.second == 5
+
+
+def test_the_next_writer_clears_what_a_killed_one_left(stage, monkeypatch):
+    monkeypatch.setattr(upkeep, "_LONGEST_READ", timedelta(0))
+    with monkeypatch.context() as patch, pytest.raises(TypeError):
+        patch.setattr(Store, "put_sources", None)
+        stage.record(**traffic("b", 2))
+    (tracks,) = stage.path.glob("tracks-*")
+    shutil.copytree(tracks, stage.path / ".removed-0")
+    for path in (tracks / "data/.tmpAb12Cd", tracks / "data/01.lance", stage.path / f".{'0' * 32}.json"):
+        path.write_bytes(b"b-vehicle-0")
+    with stage.store.writing():
+        assert len(list(stage.store.observations())) == 4
+    assert [path for path, content in files(stage.path).items() if content == b"b-vehicle-0"] == []
+    assert [path.name for path in stage.path.glob(".*") if path.name not in (".writer", ".editor")] == []
+
+
+def test_upkeep_and_forgetting_rewrite_only_the_fragments_that_need_it(stage, monkeypatch):
+    for name, value in {"_EVERY": 4, "_FRAGMENT": 8, "_INDEXED_FROM": 8, "_LONGEST_READ": timedelta(0)}.items():
+        monkeypatch.setattr(upkeep, name, value)
+    for prefix in "bcde":
+        stage.record(settle=False, **traffic(prefix, 4))
+    full = {path for path, content in files(stage.path, "tracks-*/data/*").items() if b"a-vehicle-0" in content}
+    for prefix in "fghijk":
+        stage.record(settle=False, **traffic(prefix, 4))
+    assert len(files(stage.path, "tracks-*/data/*")) < 8
+    assert len(files(stage.path, "*/_versions/*.manifest")) < 5 * 4
+    assert any(b"g-vehicle-1" in content for content in files(stage.path, "tracks-*/_indices/**/*").values())
+    assert len(stage.store.observations_after("g-vehicle-0", 0)) == 4
+
+    assert Library(stage.path).forget(track="g-vehicle-1").tracks == 1
+    assert [path for path, content in files(stage.path).items() if b"g-vehicle-1" in content] == []
+    assert len(full) == 1 and full < files(stage.path).keys()
+    assert len(Library(stage.path).tracks()) == 43
+
+
+def test_motion_does_not_depend_on_when_it_was_worked_out(tmp_path, monkeypatch):
+    monkeypatch.setattr(moving, "_STEPS", (4, 8))
+    found = []
+    for settles in ("abcd", "b", ""):
+        stage = Stage(tmp_path / f"library-{settles}")
+        for number, prefix in enumerate("abcd"):
+            stage.record(settle=prefix in settles, **traffic(prefix, 3, 60 * (1 + number)))
+        with stage.store.writing():
+            moving.store_motion(stage.store, Timeline(stage.store))
+        found.append([sorted(stage.store.read(name, None), key=repr) for name in ("scenes", "motions")])
+    assert found[0] == found[1] == found[2]
+    (view,) = moving.views_of_the_road(timeline := Timeline(stage.store)).values()
+    fitted_to = timeline.source_column("fingerprint")[0].take(np.sort(view.earliest)).to_pylist()
+    assert (sorted(one[0] for one in fitted_to), len(found[0][1])) == (["a", "b", "c"], 12)

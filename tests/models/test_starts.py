@@ -12,6 +12,7 @@ from roadsift import Progress, UsageError
 from roadsift.models import backbones
 from roadsift.models.starts import find_start
 from roadsift.models.vit import Encoder
+from roadsift.models.vtb import AttributeNetwork
 
 SMALL = {"hidden_size": 64, "intermediate_size": 100, "num_hidden_layers": 2, "num_attention_heads": 2}
 SMALL |= {"image_size": 32, "patch_size": 8}
@@ -63,6 +64,13 @@ def test_a_timm_vit_gives_its_own_tokens(name, monkeypatch):
     tokens, expected = encoder.embed(pictures), model._pos_embed(model.patch_embed(pictures))
     tokens = tokens[:, -expected.shape[1] :]
     torch.testing.assert_close(encoder.blocks(tokens), model.blocks(expected))
+
+
+def test_a_layer_of_a_models_head_is_not_taken_for_the_encoders(tmp_path):
+    scratch = find_start("scratch-debug", Progress())
+    network = shaken(AttributeNetwork(scratch.preprocessing(32), scratch.shape, ["red", "van"], batch_norm=True))
+    network.save(tmp_path, {})
+    torch.testing.assert_close(encoder_from(tmp_path).state_dict(), network.encoder.state_dict())
 
 
 @pytest.fixture

@@ -64,7 +64,7 @@ def test_the_margin_is_unseen_in_testing_and_seen_in_training():
     framed = torch.zeros_like(pixels)
     framed[:, 8:40, 8:40] = pixels[:, 8:40, 8:40]
     torch.testing.assert_close(network(framed), network(pixels))
-    objective, rest = ClassObjective(network, debug()), {"stay": torch.tensor(True), "labels": torch.arange(4) % 3}
+    objective, rest = ClassObjective(network, debug()), {"stays": torch.tensor(True), "labels": torch.arange(4) % 3}
     losses = [torch.manual_seed(0) and objective({"pixels": one, **rest}, None)["class"] for one in (pixels, framed)]
     assert abs(losses[0] - losses[1]) > 1e-3
 
@@ -77,7 +77,7 @@ def test_the_contrastive_loss_by_hand():
 
 def test_the_class_loss_is_that_of_what_the_network_predicts():
     network, pixels = random_network(), torch.randint(256, (2, 32, 32, 3), dtype=torch.uint8)
-    batch = {"pixels": pixels, "stay": torch.tensor(True), "labels": torch.tensor([2, 0])}
+    batch = {"pixels": pixels, "stays": torch.tensor(True), "labels": torch.tensor([2, 0])}
     (odds,) = network(pixels)
     expected = -math.log(odds[0, 2] * odds[1, 0]) / 2
     assert ClassObjective(network, debug())(batch, None)["class"].item() == pytest.approx(expected, abs=1e-5)
@@ -131,6 +131,12 @@ def test_a_share_trains_on_fewer_pictures_and_is_scored_on_the_same(trained, tmp
     assert train(trained[0], tmp_path, debug().but(share=0.25, seed=1), init=trained[1], device="cpu")["images"] == 6
     figures = evaluate(trained[0], tmp_path, device="cpu")
     assert (figures["top1"], figures["images"]) == (1, 6)
+
+
+def test_what_the_starting_model_was_trained_on_is_not_scored_either(trained, tmp_path):
+    other = labelled.class_folders(tmp_path / "other", views=range(20, 23))
+    train(other, tmp_path / "model", debug().but(schedule={"most_steps": 1}), init=trained[1], device="cpu")
+    assert evaluate(trained[0], tmp_path / "model", device="cpu")["images"] == 6
 
 
 def test_one_class_is_refused(tmp_path):

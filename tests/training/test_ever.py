@@ -9,9 +9,10 @@ from roadsift.matching.linking import link_cameras
 from roadsift.models.base import gem
 from roadsift.models.ever import ReidNetwork, ResidualGenerator
 from roadsift.models.folder import Preprocessing
-from roadsift.training.augment import Augmentation, augmented, erasure
+from roadsift.training.augment import Augmentation, augmented, erasure, shown
 from roadsift.training.loop import Moment
 from roadsift.training.reid import recipes
+from roadsift.training.reid.margins import trimmed
 from roadsift.training.reid.objective import ReidObjective, batch_hard_triplet, excitation
 from roadsift.training.reid.sampler import IdentitySampler
 
@@ -86,6 +87,51 @@ def test_folding_frozen_batch_norms_changes_neither_maps_nor_gradients(name):
     assert all(torch.allclose(one, other) for one, other in zip(folded, results(), strict=True))
 
 
+@torch.no_grad()
+def test_the_triplet_loss_comes_before_the_neck_and_the_smoothed_one_after():
+    objective = ReidObjective(network := network_of("test_resnet", 32), None, 3, recipes.paper())
+    pixels, labels = torch.randint(256, (6, 32, 32, 3), dtype=torch.uint8), torch.arange(6) // 2
+    weights = objective.classifier.weight.normal_()
+    losses = objective({"pixels": pixels, "stays": torch.ones(6, 1, 32, 32), "labels": labels}, Moment(0, 1))
+    features = network.backbone(network.normalise(pixels))[0].mean((2, 3))
+    logits = (features - features.mean(0)) / (features.var(0, correction=0) + 1e-5).sqrt() @ weights.T
+    targets = 0.9 * torch.eye(3)[labels] + 0.1 / 3
+    assert losses["identity"] == pytest.approx(-(targets * logits.log_softmax(1)).sum(1).mean().item(), abs=1e-2)
+    assert losses["triplet"] == pytest.approx(batch_hard_triplet(features, labels, 0.3).item(), abs=1e-3)
+
+
+def test_the_residual_is_the_detail_that_the_generator_cannot_draw():
+    torch.manual_seed(0)
+    generator = ResidualGenerator(4)
+    optimiser = torch.optim.Adam(generator.parameters(), 1e-2, fused=True)
+    for _ in range(80):
+        optimiser.zero_grad()
+        generator.loss(torch.randn(16, 1, 1, 1).expand(-1, 3, 16, 16)).backward()
+        optimiser.step()
+    marked = torch.ones(1, 3, 16, 16)
+    marked[..., 5, 9] = -1
+    residual = generator(marked)[0, 0]
+    assert residual[5, 9] > 1.5 > 0.3 > residual.median()
+
+
+def test_a_margin_is_cut_at_random_in_training_and_whole_in_testing():
+    torch.manual_seed(0)
+    places, box = np.dstack(np.mgrid[:40, :80]), np.array([0.25, 0.5, 0.75, 1])
+    assert np.array_equal(trimmed(places, box), places[20:, 20:60])
+    crops = [trimmed(places, box, at_random=True) for _ in range(200)]
+    corners = np.array([[*crop[0, 0], *crop[-1, -1]] for crop in crops])
+    assert (corners.min(0).tolist(), corners.max(0).tolist()) == ([0, 0, 39, 60], [19, 19, 39, 79])
+
+
+def test_flips_erasing_and_auto_augment_come_at_their_rates():
+    torch.manual_seed(0)
+    crop = np.random.default_rng(0).integers(256, size=(16, 16, 3), dtype=np.uint8)
+    columns = shown([crop] * 400, 16, recipes.paper().augmentation.but(pad=0))
+    plain, flipped = ((np.array(columns["pixels"]) == one).all((1, 2, 3)).mean() for one in (crop, crop[:, ::-1]))
+    assert [plain, flipped, np.all(columns["stays"], (1, 2, 3)).mean()] == pytest.approx([0.45, 0.45, 0.5], abs=0.08)
+    assert 0.04 < 1 - plain - flipped < 0.15
+
+
 def test_the_papers_network_keeps_its_last_resolution():
     network = network_of("resnet50.a1_in1k", 320).eval()
     assert network.backbone(torch.zeros(1, 3, 320, 320))[0].shape == (1, 2048, 20, 20)
@@ -94,7 +140,7 @@ def test_the_papers_network_keeps_its_last_resolution():
 
 def test_the_backbone_is_frozen_at_first_and_the_generator_always():
     objective = ReidObjective(network_of("test_resnet"), ResidualGenerator(4), 2, recipes.debug())
-    pixels, stays = torch.randint(256, (4, 64, 64, 3), dtype=torch.uint8), torch.ones(4, 64, 64, dtype=torch.bool)
+    pixels, stays = torch.randint(256, (4, 64, 64, 3), dtype=torch.uint8), torch.ones(4, 1, 64, 64)
     batch = {"pixels": pixels, "stays": stays, "labels": torch.tensor([0, 0, 1, 1])}
 
     def learning(step):

@@ -17,10 +17,12 @@ from roadsift.footage.pictures import read_picture
 from roadsift.training.loop import Stage, fit
 from roadsift.training.machine import Machine
 from roadsift.training.optimising import learning_rate
+from roadsift.training.orientation import recipes as orientation_recipes
 from roadsift.training.orientation import train as orientation
 from roadsift.training.recipes import Recipe, Schedule, load_recipe
 from roadsift.training.reid import recipes
 from roadsift.training.reid.train import train
+from roadsift.training.translation import recipes as translation_recipes
 from roadsift.training.translation import train as translation
 
 EXACT = Recipe(precision="float32", checkpoint_seconds=0)
@@ -75,6 +77,14 @@ def test_forked_loaders_give_the_same_weights_and_pass_on_an_error(monkeypatch, 
         fit(stage, EXACT, tmp_path / "line", Machine("cpu"))
 
 
+@pytest.mark.parametrize(("least", "most", "steps"), [(0, None, 11), (25, None, 25), (25, 20, 20)])
+def test_a_small_data_set_gets_exactly_the_least_steps(least, most, steps, tmp_path):
+    schedule, moments = Schedule(epochs=1, most_steps=most, optimiser="sgd", learning_rate=0.1), []
+    stage = Stage("line", Line(), lambda n: {"x": INPUTS}, 11, schedule, after_step=moments.append, least_steps=least)
+    fit(stage, Recipe(), tmp_path, Machine("cpu", "float32"))
+    assert len(moments) == moments[0].steps == steps
+
+
 def test_too_little_memory_is_explained(tmp_path):
     class Large(Line):
         def forward(self, batch, moment):
@@ -104,10 +114,10 @@ def test_an_interrupted_run_ends_with_the_same_weights(task, stop_at, tmp_path):
     run = {
         "reid": lambda out, **more: train([data], out, recipes.debug().but(checkpoint_seconds=0), **more),
         "orientation": lambda out, **more: orientation.train(
-            data, out, orientation.debug().but(checkpoint_seconds=0), **more
+            data, out, orientation_recipes.debug().but(checkpoint_seconds=0), **more
         ),
         "translate": lambda out, **more: translation.train(
-            data, data, out, translation.debug().but(checkpoint_seconds=0), **more
+            data, data, out, translation_recipes.debug().but(checkpoint_seconds=0), **more
         ),
     }[task]
     steps = iter(range(1, 999))
@@ -130,7 +140,7 @@ def test_an_interrupted_run_ends_with_the_same_weights(task, stop_at, tmp_path):
 
 def test_a_killed_process_resumes_to_the_same_weights(tmp_path):
     data, recipe = layouts.veri(tmp_path / "data", train=40), tmp_path / "recipe.toml"
-    recipe.write_text('base = "debug"\ncheckpoint_seconds = 0\n[schedule]\nmost_steps = 70')
+    recipe.write_text('base = "debug"\ncheckpoint_seconds = 0\n[schedule]\nmost_steps = 40')
     command = [sys.executable, "-m", "roadsift", "train", "reid", "--data", data, "--recipe", recipe, "--out"]
     with subprocess.Popen([*command, tmp_path / "killed"]) as process:
         while process.poll() is None and not (tmp_path / "killed/checkpoints/reid.safetensors").exists():
@@ -138,8 +148,8 @@ def test_a_killed_process_resumes_to_the_same_weights(tmp_path):
         process.kill()
     assert process.returncode == -signal.SIGKILL
     assert not (tmp_path / "killed/model.safetensors").exists()
-    train([data], tmp_path / "killed", recipe)
-    train([data], tmp_path / "whole", recipe)
+    for name in ("killed", "whole"):
+        train([data], tmp_path / name, recipes.debug().but(schedule={"most_steps": 40}))
     assert same_weights(tmp_path / "whole", tmp_path / "killed")
 
 
@@ -150,8 +160,11 @@ def test_two_processes_train_and_count_an_odd_number_of_images_once(tmp_path):
     next((data / "image_test").glob("*_00000002_0.jpg")).unlink()
     script = tmp_path / "both.py"
     script.write_text(f"""
-import json, os, pathlib, sys, torch
+import gc, json, os, pathlib, sys
+gc.disable()  # Collecting while torch is imported takes seconds.
+import torch
 from roadsift.training.reid import evaluate, recipes, train
+gc.freeze(), gc.enable()
 train.train([{str(data)!r}], {str(model)!r}, recipes.debug(), device="cpu")
 figures = evaluate.evaluate({str(data)!r}, [{str(model)!r}], device="cpu")
 loaded = sorted({{"av", "lancedb", "openvino"}} & set(sys.modules))

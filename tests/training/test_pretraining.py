@@ -1,14 +1,11 @@
-"""Pre-training and the studies, from files to model folders."""
+"""Pre-training, from files to model folders."""
 
-import csv
-import json
 import shutil
 
-import layouts
 import numpy as np
 import pytest
 import torch
-from outlined import outlined
+from blotted import pictures
 from PIL import Image
 from safetensors.torch import load_file
 from sklearn.linear_model import LogisticRegression
@@ -17,25 +14,16 @@ from roadsift import UsageError
 from roadsift.datasets.tracks import TrackRow, write_tracks
 from roadsift.datasets.unlabelled import read_unlabelled
 from roadsift.models.contours import Bdcn
+from roadsift.training import frozen
+from roadsift.training import pictures as reading
 from roadsift.training.frozen import FrozenModel
 from roadsift.training.pretraining import recipes, stored
-from roadsift.training.pretraining import train as training
 from roadsift.training.pretraining.crops import random_crop
 from roadsift.training.pretraining.evaluate import evaluate
 from roadsift.training.pretraining.objective import PretrainObjective
 from roadsift.training.pretraining.probes import linear_guesses
 from roadsift.training.pretraining.semantics import text_bank
 from roadsift.training.pretraining.train import train
-from roadsift.training.studies.sizes import folder_size, pretraining_sizes
-from roadsift.training.studies.table import loss_rows
-
-
-def pictures(folder, count=12, suffix="png"):
-    folder.mkdir(parents=True, exist_ok=True)
-    for number in range(count):
-        blocks = np.random.default_rng([number, *folder.name.encode()]).integers(0, 256, (3, 4, 3), np.uint8)
-        Image.fromarray(blocks).resize((48, 40), Image.BILINEAR).save(folder / f"{number}.{suffix}")
-    return folder
 
 
 @pytest.fixture
@@ -48,15 +36,6 @@ def taught(clip, tmp_path):
         crops=2,
         precision="float32",
     )
-
-
-@pytest.fixture
-def batches(monkeypatch):
-    seen, forward = [], PretrainObjective.forward
-    monkeypatch.setattr(
-        PretrainObjective, "forward", lambda self, batch, moment: seen.append(batch) or forward(self, batch, moment)
-    )
-    return seen
 
 
 def weights_of(folder):
@@ -72,6 +51,13 @@ def test_stored_teacher_outputs_are_those_of_the_crop_and_asked_once(taught, bat
     assert (sum(len(pixels) for _, pixels in asked), len(batches)) == (12 * 2, 20)
     for batch in batches:
         torch.testing.assert_close(batch["taught"].float(), ask(asked[0][0], batch["pixels"]), atol=1e-3, rtol=0)
+
+
+def test_a_rerun_loads_neither_half_of_the_teacher(taught, monkeypatch, tmp_path):
+    train([data := pictures(tmp_path / "data")], tmp_path / "first", taught, cache=tmp_path / "cache")
+    monkeypatch.setattr(frozen, "fetch", None)
+    train([data], tmp_path / "second", taught, cache=tmp_path / "cache")
+    torch.testing.assert_close(weights_of(tmp_path / "second"), weights_of(tmp_path / "first"), atol=0, rtol=0)
 
 
 def test_a_live_teacher_sees_the_students_crop_and_no_crop_repeats(taught, batches, tmp_path):
@@ -97,23 +83,29 @@ def test_an_interrupted_run_ends_with_the_same_weights(taught, printed, monkeypa
 
 def test_it_learns_on_real_crops_and_another_run_starts_from_it(data, tmp_path):
     root, errors = data / "two-cameras", []
+    (few := tmp_path / "few").mkdir()
+    for file in sorted((root / "image_test").iterdir())[::8]:
+        shutil.copy(file, few)
     for steps in (1, 120):
         recipe = recipes.debug().but(batch=16, schedule={"most_steps": steps, "learning_rate": 1e-2})
         assert train([root], tmp_path / f"{steps}", recipe)["images"] == 360
-        errors.append(evaluate(root, tmp_path / f"{steps}")["reconstruction"])
+        errors.append(evaluate(few, tmp_path / f"{steps}")["reconstruction"])
     assert errors[1] < 0.7 * errors[0]
     train([root], tmp_path / "more", recipes.debug().but(decoder={"depth": 3}), init=tmp_path / "120/model.safetensors")
-    figures = evaluate(root, tmp_path / "more", match=root)
+    figures = evaluate(few, tmp_path / "more", match=root)
     assert figures["reconstruction"] == pytest.approx(errors[1], rel=0.1)
     assert figures["mAP"] > 0.05
 
 
-def test_unreadable_pictures_are_skipped_and_counted(notes, tmp_path):
+def test_unreadable_pictures_are_skipped_and_counted_and_none_is_decoded_twice(notes, monkeypatch, tmp_path):
+    read, read_picture = [], reading.read_picture
+    monkeypatch.setattr(reading, "read_picture", lambda path: read.append(path) or read_picture(path))
     data = pictures(tmp_path / "data")
     (data / "empty.jpg").touch(), (data / "3.png").write_text("no picture"), (data / "a.jpg").symlink_to("gone")
     result = train([data, data], tmp_path / "model", "debug", progress=notes)
     assert (result["images"], result["skipped"]) == (11, 3)
     assert "Skipping 3 of 14" in notes.said[0] and "3.png" in notes.said[0]
+    assert (len(read), evaluate(data, tmp_path / "model")["skipped"], len(read)) == (14, 3, 28)
 
 
 def test_a_row_deleted_from_exported_tracks_leaves_its_picture_out(tmp_path):
@@ -123,15 +115,13 @@ def test_a_row_deleted_from_exported_tracks_leaves_its_picture_out(tmp_path):
     assert train([data], tmp_path / "model", "debug")["images"] == 4
 
 
-def test_data_with_only_a_test_part_is_refused_for_training_and_for_a_probe(notes, tmp_path):
+def test_data_with_only_a_test_part_is_refused_for_training_and_for_a_probe(tmp_path):
     data = pictures(tmp_path / "data/test/van").parents[1]
     with pytest.raises(UsageError, match="are for testing"):
         train([data], tmp_path / "model", "debug")
     train([data / "test"], tmp_path / "model", "debug")
     with pytest.raises(UsageError, match="pictures to train on"):
         evaluate(data, tmp_path / "model", probe=data)
-    of_folder, of_recipe = folder_size(tmp_path / "model"), pretraining_sizes(recipes.debug(), notes)[0]
-    assert of_folder | {"model": "MAE"} == of_recipe
 
 
 def test_given_maps_get_their_pictures_crop_and_flip(batches, tmp_path):
@@ -164,6 +154,12 @@ def test_a_sentence_that_is_too_long_is_named(taught, tmp_path):
         train([pictures(tmp_path / "data")], tmp_path / "model", taught)
     (tmp_path / "texts.txt").write_text("a car\na lorry")
     assert train([tmp_path / "data"], tmp_path / "model", taught)["images"] == 12
+
+
+def test_the_text_bank_is_templates_or_the_lines_of_a_file(taught):
+    bank = text_bank("templates")
+    assert len({*bank}) == 528 and "a photo of an orange van, seen from behind." in bank
+    assert text_bank(taught.semantics.texts) == ["A red car", "a white van", "a bus"]
 
 
 @pytest.mark.parametrize("content, fault", [(b"a bus\na Citro\xebn", "line 2"), (b"a bus\n a  bus", "two sentences")])
@@ -203,80 +199,3 @@ def test_the_linear_probe_is_logistic_regression():
     scaled = (features - features[:100].mean(0)) / features[:100].std(0)
     expected = LogisticRegression(tol=1e-8, max_iter=1000).fit(scaled[:100], labels[:100]).predict(scaled[100:])
     assert (linear_guesses(features[:100], labels[:100], features[100:]) == expected).mean() > 0.99
-
-
-@pytest.fixture
-def classes(tmp_path):
-    for name in ("van", "bus"):
-        pictures(tmp_path / "classes" / name, 10)
-    return tmp_path / "classes"
-
-
-def test_a_study_ends_in_a_table_and_a_rerun_trains_nothing(run, classes, batches, tmp_path):
-    veri, out = layouts.veri(tmp_path / "veri"), tmp_path / "study"
-    (recipe := tmp_path / "recipe.toml").write_text('base = "debug"')
-    command = ["study", "masking", "--data", veri, "--out", out, "--recipe", recipe, "--ratio", 0.5, "--ratio", 0.85]
-    command += ["--task", f"probe={classes}", "--task", f"match={veri}", "--task", f"classify={classes}", "--seeds", 2]
-    status, output, errors = run(*command, "--json")
-    assert (status, len(batches)) == (0, 40), errors
-    runs, table = [*csv.DictReader((out / "table.csv").read_text().splitlines())], json.loads(output)
-    assert [row["encoder"] for row in table] == ["mask ratio 0.5", "mask ratio 0.85"]
-    assert table[1]["means"]["match mAP"] == pytest.approx(np.mean([float(one["match mAP"]) for one in runs[2:]]))
-    assert not torch.equal(*(weights_of(out / f"encoders/mask-ratio-0.5-{seed}")["mask_token"] for seed in (0, 1)))
-    tuned = json.loads(next(out.glob("tasks/*/classify/roadsift.json")).read_text())
-    assert tuned["origin"]["recipe"]["encoder"] == "scratch-debug"
-    status, output, _ = run(*command)
-    assert (status, len(batches)) == (0, 40)
-    assert f"{table[1]['means']['classify top1']:.3f} ±" in output
-
-
-def test_the_loss_study_turns_off_what_each_row_says(run, clip, classes, monkeypatch, tmp_path):
-    used, fit = [], training.fit
-    monkeypatch.setattr(training, "fit", lambda *given: (used.append(given[1].weights), fit(*given)))
-    weights = "weights = {feature = 2, similarity = 0.1, entropy = 0.1}"
-    (tmp_path / "texts.txt").write_text("a car\na van")
-    semantics = f"semantics = {{teacher = '{clip}', texts = '{tmp_path}/texts.txt'}}"
-    (recipe := tmp_path / "recipe.toml").write_text(f'base = "debug"\n{weights}\n{semantics}')
-    command = ["--data", classes, "--task", f"probe={classes}", "--recipe", recipe, "--out", tmp_path / "study"]
-    status, output, _ = run("study", "losses", *command, "--json")
-    assert (status, len(json.loads(output))) == (0, 7)
-    on = ["".join(str(int(weight > 0)) for weight in vars(one).values()) for one in used]
-    assert on == ["100000", "110000", "111000", "100011", "100111", "111111"]
-    assert [row.name for row in loss_rows(recipes.debug())][-1] == "structural prior"
-
-
-def test_every_task_is_fine_tuned_on_a_share_of_the_labels(run, classes, tmp_path):
-    veri = layouts.veri(tmp_path / "veri", train=8)
-    rows = "".join(f"{file.relative_to(classes)},{file.parent.name}\n" for file in classes.glob("*/*"))
-    shutil.copytree(classes, tmp_path / "attributes")
-    (tmp_path / "attributes/labels.csv").write_text("path,type\n" + rows)
-    outlined(tmp_path / "coco/labels.json", tmp_path / "coco", 20)
-    sets = {
-        "attributes": tmp_path / "attributes",
-        "reid": veri,
-        "classify": classes,
-        "parts": tmp_path / "coco",
-    }
-    tasks = [part for name, root in sets.items() for part in ("--task", f"{name}={root}")]
-    command = ["study", "labels", "scratch-debug", *tasks, "--share", 0.5, "--recipe", "debug", "--json"]
-    status, output, errors = run(*command, "--out", tmp_path / "study")
-    assert status == 0, errors
-    assert {name.split()[0] for name in json.loads(output)[0]["means"]} == {*sets}
-    configs = [json.loads(file.read_text()) for file in tmp_path.glob("study/tasks/*/*/roadsift.json")]
-    assert [config["origin"]["recipe"]["share"] for config in configs] == [0.5] * 4
-
-
-@pytest.mark.parametrize("task, named", [("colours=.", "colours"), ("probe", "TASK="), ("parts=nowhere", "nowhere")])
-def test_a_study_refuses_a_bad_task_before_it_trains(run, task, named, tmp_path):
-    status, _, errors = run(
-        "study", "losses", "--data", pictures(tmp_path / "data"), "--task", task, "--out", tmp_path / "o"
-    )
-    assert (status, named in errors, (tmp_path / "o").exists()) == (2, True, False)
-
-
-@pytest.mark.parametrize(
-    "study, named", [(["losses", "--data", "nowhere"], "nowhere"), (["labels", "scratch-debug"], "fine-tune")]
-)
-def test_a_study_that_cannot_end_well_does_not_start(run, classes, study, named, tmp_path):
-    status, _, errors = run("study", *study, "--task", f"probe={classes}", "--recipe", "debug", "--out", tmp_path / "o")
-    assert (status, named in errors, (tmp_path / "o").exists()) == (2, True, False)

@@ -23,6 +23,7 @@ from roadsift.models.choice import DEFAULT_MODELS
 from roadsift.models.retrieval import RetrievalNetwork
 from roadsift.models.weights import pin
 from roadsift.tracks.sequences import CHANNELS
+from roadsift.training.frozen import FrozenModel
 from roadsift.training.machine import Machine
 from roadsift.training.retrieval import recipes
 from roadsift.training.retrieval.encoder import Encoder
@@ -197,7 +198,7 @@ def test_classes_are_learnt_resumed_and_served_without_torch(tmp_path, clip, mac
     assert weights["look_log_scale"] != pytest.approx(math.log(100), abs=1e-3)
     for name in ("model.safetensors", "checkpoints/retrieval.safetensors"):
         (model / name).unlink()
-    monkeypatch.setattr(Encoder, "_run", None)
+    monkeypatch.setattr(FrozenModel, "_run", None)
     train(data, model, QUICK, init=clip)
     assert all(np.array_equal(value, weights[name]) for name, value in load_file(model / "model.safetensors").items())
 

@@ -59,7 +59,7 @@ def test_the_loss_equals_one_worked_out_in_numpy(network, pixels):
     for head in objective.heads:
         head[1].weight.data.normal_()
     sides, same = torch.zeros(6, 2, dtype=torch.int64), labels[:, None] == labels
-    batch = {"pixels": pixels, "stays": torch.ones(6, 32, 32), "labels": torch.tensor(labels), "sides": sides}
+    batch = {"pixels": pixels, "stays": torch.ones(6, 1, 32, 32), "labels": torch.tensor(labels), "sides": sides}
     features, each = network.features(network.normalise(pixels), sides).detach().numpy(), []
     for one, head in zip(features.swapaxes(0, 1), objective.heads, strict=True):
         logits = (one - one.mean(0)) / np.sqrt(one.var(0) + 1e-5) @ head[1].weight.detach().numpy().T

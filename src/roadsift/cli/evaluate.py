@@ -1,18 +1,16 @@
 """`roadsift evaluate`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from roadsift.cli import retrieval
 from roadsift.cli.options import AsJson, Device, watching
 from roadsift.cli.output import print_figures
-from roadsift.cli.train import Data
+from roadsift.cli.train import EMBEDDER, Data, Frames, Recipe, Sentences
 from roadsift.errors import UsageError
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Score a model on a data set.")
-app.command("retrieval")(retrieval.evaluate)
 
 Model = Annotated[Path, typer.Option("--model", metavar="MODEL", help="The model folder.")]
 Picture = Annotated[Path | None, typer.Option(metavar="FILE", help="Draw some results (.png or .jpg).")]
@@ -138,3 +136,23 @@ def translate(
     from roadsift.training.translation.apply import evaluate
 
     print_figures(evaluate(data, model, picture=picture, device=device, progress=watching()), as_json)
+
+
+@app.command()
+def retrieval(
+    data: Sentences,
+    model: Annotated[str | None, typer.Option("--model", metavar="MODEL", help=EMBEDDER)] = None,
+    recipe: Recipe = "cpu",
+    frames: Frames = None,
+    submission: Annotated[Path | None, typer.Option(metavar="FILE", help="Rank the test queries into this.")] = None,
+    device: Device = "auto",
+    as_json: AsJson = False,
+) -> None:
+    """MRR, recall and mAP of sentences, beside chance."""
+    from roadsift.training.retrieval.evaluate import evaluate, submit
+
+    options: dict[str, Any] = {"frames": frames, "device": device, "progress": watching()}
+    if submission:
+        print_figures(submit(data, submission, model, recipe, **options), as_json)
+    else:
+        print_figures(evaluate(data, model, recipe, **options), as_json)

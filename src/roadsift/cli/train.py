@@ -5,14 +5,12 @@ from typing import Annotated
 
 import typer
 
-from roadsift.cli import retrieval
 from roadsift.cli.options import AsJson, Device, watching
 from roadsift.cli.output import is_first_process, print_figures, print_json, print_table
 
 app = typer.Typer(rich_markup_mode=None)
 tasks = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Train a model. A rerun resumes.")
 app.add_typer(tasks, name="train")
-tasks.command("retrieval")(retrieval.train)
 
 Data = Annotated[Path, typer.Option(metavar="DIR", help="The data set.")]
 Out = Annotated[Path, typer.Option(metavar="DIR", help="A new folder, or that of an unfinished run.")]
@@ -23,6 +21,11 @@ Encoder = Annotated[
     typer.Option("--init", metavar="MODEL", help="A model folder, a checkpoint file, or a ViT's name, to start from."),
 ]
 Sets = Annotated[list[Path], typer.Option("--data", metavar="DIR", help="A data set. Repeat it to join several.")]
+Sentences = Annotated[
+    Path, typer.Option(metavar="DIR|FILE", help="CityFlow-NL, a folder per class, or a CSV of sentences.")
+]
+Frames = Annotated[Path | None, typer.Option(metavar="DIR", help="CityFlow-NL's frames or videos, if not in --data.")]
+EMBEDDER = "A CLIP or SigLIP, or a folder from `train retrieval`. Default: that of search."
 
 
 @tasks.command()
@@ -106,6 +109,22 @@ def train_translation(
     print_figures(train(data, target, out, recipe, init=init, device=device, progress=watching()), as_json)
 
 
+@tasks.command()
+def retrieval(
+    data: Sentences,
+    out: Out,
+    recipe: Recipe = "cpu",
+    init: Annotated[str | None, typer.Option(metavar="MODEL", help=EMBEDDER)] = None,
+    frames: Frames = None,
+    device: Device = "auto",
+    as_json: AsJson = False,
+) -> None:
+    """Match tracks with sentences, by their look and their motion."""
+    from roadsift.training.retrieval.train import train
+
+    print_figures(train(data, out, recipe, init=init, frames=frames, device=device, progress=watching()), as_json)
+
+
 @app.command()
 def translate(
     model: Annotated[Path, typer.Argument(help="A folder from `train translate`.")],
@@ -126,7 +145,9 @@ def ablate(
     out: Out,
     recipe: Recipe = "cpu",
     other: Annotated[list[Path] | None, typer.Option(metavar="DIR", help="A data set to translate and join.")] = None,
-    translation_recipe: Annotated[str | None, typer.Option(metavar="RECIPE", help="Default: as --recipe.")] = None,
+    translation_recipe: Annotated[
+        str | None, typer.Option(metavar="RECIPE", help="Default: as --recipe, or cpu if that is a file.")
+    ] = None,
     orientation: Annotated[Path | None, typer.Option(metavar="MODEL", help="From `train orientation`.")] = None,
     device: Device = "auto",
     as_json: AsJson = False,
@@ -134,7 +155,7 @@ def ablate(
     """Print what each step of EVER adds on a data set (the paper's Table 2)."""
     from roadsift.training.reid import ablation
 
-    translating = translation_recipe or ("cpu" if Path(recipe).is_file() else recipe)
+    translating = translation_recipe or ("cpu" if Path(recipe).is_file() else recipe.lower().removeprefix("transreid-"))
     choices = {"others": other or [], "translation_recipe": translating, "orientation": orientation}
     rows = ablation.ablate(data, out, recipe, **choices, device=device, progress=watching())  # type: ignore[arg-type]
     if is_first_process() and as_json:

@@ -56,13 +56,17 @@ class TrainedNetwork(Network):
             network = cls(config.preprocessing, **config.network)
             network.load_state_dict(load_file(folder / WEIGHTS))
         except (SafetensorError, RuntimeError, TypeError) as error:
-            raise UsageError(f"The model {folder} is damaged: {' '.join(str(error).split())[:300]}") from error
+            raise damaged(folder, error) from error
         return network.eval()
 
     def save(self, folder: Path, origin: dict[str, Any]) -> None:
         with replacing(folder / WEIGHTS) as path:
             save_file({name: value.cpu().contiguous() for name, value in self.state_dict().items()}, path)
         write_config(folder, ModelConfig(self.task, self.arguments, self.preprocessing, origin))
+
+
+def damaged(model: str | Path, error: Exception) -> UsageError:
+    return UsageError(f"The model {model} is damaged: {' '.join(str(error).split())[:300]}")
 
 
 def gem(features: Tensor, power: Tensor | float, stripes: int = 1) -> Tensor:

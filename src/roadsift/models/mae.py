@@ -47,12 +47,7 @@ class MaskedAutoencoder(TrainedNetwork):
 
     @classmethod
     def starting_from(
-        cls,
-        start: Start,
-        size: int = 224,
-        decoder: tuple[int, int, int] = (512, 8, 16),
-        mask_ratio: float = 0.75,
-        learned_positions: bool = False,
+        cls, start: Start, size: int, decoder: tuple[int, int, int], mask_ratio: float, learned_positions: bool
     ) -> Self:
         """`decoder` is its width, depth and heads, unless the start brings a whole one of its own."""
         preprocessing = start.preprocessing(size)

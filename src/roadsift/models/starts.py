@@ -18,7 +18,7 @@ from torch import Tensor
 
 from roadsift.errors import UsageError
 from roadsift.models import backbones
-from roadsift.models.folder import CONFIG, WEIGHTS, Preprocessing, read_config
+from roadsift.models.folder import CONFIG, WEIGHTS, ModelConfig, Preprocessing, read_config
 from roadsift.models.renaming import from_transformers, plain_shape
 from roadsift.models.vit import Encoder, Shape, is_plain_vit
 from roadsift.models.weights import fetch, pin, pinned
@@ -47,6 +47,10 @@ class Start:
     std: list[float] = field(default_factory=lambda: _VEHICLE_STD)
     decoder_heads: int | None = None
     """If the weights come with a masked auto-encoder's decoder."""
+    config: ModelConfig | None = None
+    """If it is a model folder."""
+    whole: Mapping[str, Tensor] = field(default_factory=dict, repr=False)
+    """That folder's weights, under their own names."""
 
     def preprocessing(self, size: int) -> Preprocessing:
         """With the nearest size that is a whole number of patches."""
@@ -58,7 +62,13 @@ class Start:
             encoder.fill(self.weights, self.name)
 
 
-def find_start(name: str | Path, progress: Progress) -> Start:
+Init = str | Path | Start
+"""A start by its name, or one that has been read already."""
+
+
+def find_start(name: Init, progress: Progress) -> Start:
+    if isinstance(name, Start):
+        return name
     name, path = str(name), Path(name).expanduser()
     if name.lower() in SCRATCH:
         return Start(name.lower(), name.lower(), SCRATCH[name.lower()])
@@ -125,10 +135,12 @@ def _from_model_folder(folder: Path) -> Start:
     config = read_config(folder)
     if "encoder" not in config.network:
         raise UsageError(f"{folder} holds a model for {config.task} that has no ViT encoder to start from.")
-    weights = {name.removeprefix("encoder."): value for name, value in read_weights(folder / WEIGHTS).items()}
+    whole = read_weights(folder / WEIGHTS)
+    # A head may have a layer of the same name as one of the encoder's, such as VTB's `norm`.
+    weights = whole | {name.removeprefix("encoder."): one for name, one in whole.items() if name.startswith("encoder.")}
     statistics = config.preprocessing.mean, config.preprocessing.std
     shape, heads = config.network["encoder"], config.network.get("decoder_heads")
-    return Start(str(folder), pin(str(folder)).revision, shape, weights, *statistics, heads)
+    return Start(str(folder), pin(str(folder)).revision, shape, weights, *statistics, heads, config, whole)
 
 
 def _from_timm(name: str, progress: Progress) -> Start:

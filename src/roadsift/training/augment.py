@@ -1,5 +1,7 @@
 """Random changes to a training crop. All randomness is torch's, which the loop seeds."""
 
+from collections.abc import Iterable
+
 import cv2
 import numpy as np
 import torch
@@ -46,6 +48,12 @@ def augmented(picture: np.ndarray, side: int, settings: Augmentation) -> np.ndar
     if chance(settings.auto_augment):
         picture = np.asarray(_AUTO_AUGMENT(Image.fromarray(picture)))
     return jittered(picture, settings.jitter) if settings.jitter else picture
+
+
+def shown(pictures: Iterable[np.ndarray], side: int, settings: Augmentation) -> dict[str, list[np.ndarray]]:
+    """Two columns of a batch: augmented `pixels`, and where each `stays` unerased, (1, side, side)."""
+    pixels = [augmented(picture, side, settings) for picture in pictures]
+    return {"pixels": pixels, "stays": [erasure(side, settings)[None] for _ in pixels]}
 
 
 def jittered(picture: np.ndarray, amount: float) -> np.ndarray:

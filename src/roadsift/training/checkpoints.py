@@ -41,13 +41,7 @@ class Checkpoint:
         """Load it if it exists, and return the number of steps that are done."""
         if not self._path.exists():
             return 0
-        try:
-            with safe_open(self._path, "pt") as file:
-                facts, tensors = file.metadata(), load_file(self._path)
-        except SafetensorError as error:
-            raise UsageError(f"The checkpoint {self._path} is damaged. Delete it to start that stage again.") from error
-        if int(facts["format"]) > FORMAT:
-            raise UsageError(f"The checkpoint {self._path} was written by a newer roadsift. Upgrade to resume it.")
+        facts, tensors = read_facts(self._path), load_file(self._path)
         weights, state = {}, defaultdict[int, dict](dict)
         parameters = [one for group in self._optimiser.param_groups for one in group["params"]]
         for key, value in tensors.items():
@@ -63,6 +57,19 @@ class Checkpoint:
         self._optimiser.load_state_dict(self._optimiser.state_dict() | {"state": state})
         self._scaler.load_state_dict(json.loads(facts["scaler"]) or self._scaler.state_dict())
         return int(facts["step"])
+
+
+def read_facts(path: Path) -> dict[str, str]:
+    """A checkpoint's header. One that this version cannot resume is refused."""
+    try:
+        with safe_open(path, "pt") as file:
+            facts = file.metadata()
+        version = int(facts["format"])
+    except (SafetensorError, KeyError, TypeError, ValueError) as error:
+        raise UsageError(f"The checkpoint {path} is damaged. Delete it to start that stage again.") from error
+    if version > FORMAT:
+        raise UsageError(f"The checkpoint {path} was written by a newer roadsift. Upgrade to resume it.")
+    return facts
 
 
 def diverged(step: int) -> RoadsiftError:

@@ -13,14 +13,17 @@ from roadsift.inference.tokens import Tokens
 from roadsift.models.choice import ModelRef
 from roadsift.models.weights import fetch
 from roadsift.training.machine import Machine
-from roadsift.training.pictures import in_shares
+from roadsift.training.running import in_shares
 
 
 class FrozenModel:
-    """Each half is loaded when it is first needed. Both give unit vectors."""
+    """Each half is loaded when it is first needed. Both give unit vectors, and pictures have a library's size.
 
-    def __init__(self, model: ModelRef, machine: Machine) -> None:
-        self.model, self._machine = model, machine
+    `as_published`, vectors keep their lengths, and pictures have the size that the model was trained at.
+    """
+
+    def __init__(self, model: ModelRef, machine: Machine, as_published: bool = False) -> None:
+        self.model, self._machine, self._as_published = model, machine, as_published
 
     @property
     def side(self) -> int:
@@ -47,7 +50,10 @@ class FrozenModel:
 
     @cached_property
     def _image(self) -> Any:
-        return self._load("image")
+        network = self._load("image")
+        if self._as_published:
+            network.facts["size"], network.resized = [network.tower.config.image_size] * 2, False
+        return network
 
     @cached_property
     def _text(self) -> Any:
@@ -62,4 +68,4 @@ class FrozenModel:
     def _run(self, network: Any, inputs: Tensor) -> Tensor:
         with torch.no_grad(), self._machine.autocast():
             (vectors,) = network(inputs.to(self._machine.device))
-        return functional.normalize(vectors.float())
+        return vectors.float() if self._as_published else functional.normalize(vectors.float())

@@ -24,9 +24,19 @@ def part_to_train(data: LabelledData[Part], progress: Progress) -> Part:
     return data.train
 
 
-def remember(trained_on: Files, model: Path) -> None:
+def remember(marks: np.ndarray, model: Path, earlier: Path | None) -> None:
+    """Keep a number for each thing that a model was trained on, and those of the model that it started from."""
+    before = trained_on(earlier) if earlier else None
     with replacing(model / _SEEN) as path:
-        np.save(path, np.unique(_contents(trained_on)))
+        np.save(path, np.union1d(marks, marks if before is None else before))
+
+
+def trained_on(model: Path) -> np.ndarray | None:
+    """Those numbers, if the model has kept them."""
+    try:
+        return np.load(model / _SEEN) if (model / _SEEN).exists() else None
+    except (OSError, ValueError, EOFError) as error:
+        raise UsageError(f"{model / _SEEN} is damaged. Delete it, or run the training command again.") from error
 
 
 def part_to_score(data: LabelledData[Part], model: Path, machine: Machine) -> Part:
@@ -35,14 +45,10 @@ def part_to_score(data: LabelledData[Part], model: Path, machine: Machine) -> Pa
     So a data set that has grown since cannot leak, and one that the model never met is scored whole.
     """
     notes, test = [*data.notes], data.test
-    if (model / _SEEN).exists():
-        try:
-            seen = np.load(model / _SEEN)
-        except (OSError, ValueError, EOFError) as error:
-            raise UsageError(f"{model / _SEEN} is damaged. Delete it, or run the training command again.") from error
+    if (seen := trained_on(model)) is not None:
         if data.held_out:
             test = type(test)(*map(np.concatenate, zip(vars(data.train).values(), vars(test).values(), strict=True)))
-        met = machine.once(lambda: np.isin(_contents(test), seen[seen != 0]))
+        met = machine.once(lambda: np.isin(contents(test), seen[seen != 0]))
         if met.any() and data.held_out:
             notes.append(f"There is no test part. Leaving out the {met.sum():,} pictures of the model's training part.")
             test = test[~met]
@@ -57,7 +63,7 @@ def part_to_score(data: LabelledData[Part], model: Path, machine: Machine) -> Pa
     return test
 
 
-def _contents(files: Files) -> np.ndarray:
+def contents(files: Files) -> np.ndarray:
     """A number for each file's bytes, and 0 if it cannot be read."""
 
     def content(row: int) -> int:

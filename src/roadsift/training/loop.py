@@ -10,24 +10,18 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from functools import lru_cache
 from pathlib import Path
-from typing import Any
 
-import cv2
-import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.utils.data import DataLoader, Dataset
 from torch.utils.tensorboard import SummaryWriter
 
 from roadsift.errors import RoadsiftError
+from roadsift.training.batches import Batch, loaded
 from roadsift.training.checkpoints import Checkpoint, diverged
 from roadsift.training.machine import Machine
 from roadsift.training.optimising import clip_gradients, learning_rate, make_optimiser, weight_decay
 from roadsift.training.recipes import Recipe, Schedule
-
-Batch = dict[str, Tensor]
 
 
 @dataclass(frozen=True)
@@ -48,6 +42,8 @@ class Stage:
     rate: Callable[[nn.Parameter], float] = lambda parameter: 1.0
     """Each parameter's share of the learning rate."""
     after_step: Callable[[Moment], None] = lambda moment: None
+    least_steps: int = 0
+    """A small data set gets more epochs, to reach so many steps."""
 
 
 @contextmanager
@@ -64,7 +60,7 @@ def fit(stage: Stage, recipe: Recipe, out: Path, machine: Machine) -> None:
     """Train a stage from its checkpoint under `out`, if it has one, to its end."""
     schedule, accelerator = stage.schedule, machine.accelerator
     per_step = schedule.accumulate * machine.processes
-    steps = math.ceil(schedule.epochs * stage.batches_per_epoch / per_step)
+    steps = max(math.ceil(schedule.epochs * stage.batches_per_epoch / per_step), stage.least_steps)
     steps = min(steps, schedule.most_steps or steps)
     machine.place(objective := stage.objective.train())
     optimiser = make_optimiser(objective, schedule, stage.rate)
@@ -76,9 +72,9 @@ def fit(stage: Stage, recipe: Recipe, out: Path, machine: Machine) -> None:
     if first:
         machine.progress.note(f"Resuming {stage.name} at step {first} of {steps}.")
     with warnings.catch_warnings(action="ignore", category=FutureWarning):  # of the names that accelerate gives DDP
-        shared = accelerator.prepare_model(objective)
+        shared = accelerator.prepare_model(objective) if machine.processes > 1 else objective
     numbers = range(first * per_step + machine.rank, steps * per_step, machine.processes)
-    batches, saved_at = _batches(stage, numbers, recipe.seed, machine), time.monotonic()
+    batches, saved_at = loaded(stage.batch, numbers, recipe.seed, machine), time.monotonic()
     unwritten: list[Callable[[], None]] = []
     curves = SummaryWriter(out / "curves" / stage.name, purge_step=first) if machine.is_first else None
     with machine.progress.task(f"Training {stage.name}", steps - first, "steps") as advance, curves or nullcontext():
@@ -117,46 +113,8 @@ def fit(stage: Stage, recipe: Recipe, out: Path, machine: Machine) -> None:
             advance(1)
     while unwritten:
         unwritten.pop()()
-    accelerator.wait_for_everyone()
-    accelerator.free_memory()
-    # Each process has its own batch statistics, and all must go on from the same model.
-    checkpoint.restore()
-
-
-def shuffled_batch(count: int, size: int, number: int, seed: int) -> np.ndarray:
-    """The items of one batch, where each epoch of count // size batches is a new shuffle."""
-    epoch, place = divmod(number, count // size)
-    return _shuffle(count, seed, epoch)[place * size : (place + 1) * size]
-
-
-@lru_cache(maxsize=4)
-def _shuffle(count: int, seed: int, epoch: int) -> np.ndarray:
-    return np.random.default_rng([seed, epoch]).permutation(count)
-
-
-class _Seeded(Dataset):
-    def __init__(self, batch: Callable[[int], Batch], seed: int) -> None:
-        self._batch, self._seed = batch, seed
-
-    def __getitem__(self, number: int) -> Batch | RoadsiftError:
-        seed_randomness(self._seed, number, 0)
-        try:
-            return self._batch(number)
-        except RoadsiftError as error:  # raised in a loader, it would arrive wrapped in a traceback
-            return error
-
-
-def _batches(stage: Stage, numbers: range, seed: int, machine: Machine) -> Iterator[Batch]:
-    options: dict[str, Any] = {"num_workers": machine.loaders, "pin_memory": machine.device.type == "cuda"}
-    if machine.loaders:
-        options |= {"multiprocessing_context": "fork", "worker_init_fn": lambda _: cv2.setNumThreads(0)}
-    loader = DataLoader(_Seeded(stage.batch, seed), batch_size=None, sampler=numbers, **options)
-    for number, batch in zip(numbers, loader, strict=True):
-        if isinstance(batch, RoadsiftError):
-            raise batch
-        seed_randomness(seed, number, 1)
-        yield {name: value.to(machine.device, non_blocking=True) for name, value in batch.items()}
-
-
-def seed_randomness(*numbers: int) -> None:
-    torch.manual_seed(int(np.random.SeedSequence(numbers).generate_state(1)[0]))
+    if machine.processes > 1:
+        accelerator.wait_for_everyone()
+        accelerator.free_memory()
+        # Each process has its own batch statistics, and all must go on from the same model.
+        checkpoint.restore()

@@ -15,6 +15,7 @@ from roadsift.files import replacing
 from roadsift.models.base import TrainedNetwork
 from roadsift.models.folder import WEIGHTS
 from roadsift.models.weights import pin
+from roadsift.training.checkpoints import read_facts
 from roadsift.training.machine import Machine
 from roadsift.training.recipes import Recipe
 
@@ -27,6 +28,8 @@ def begin(out: Path, task: str, recipe: Recipe, data: Iterable[np.ndarray], mach
     origin = {"task": task, "recipe": settings, "data": digest(data), "processes": machine.processes, **more}
 
     def claim() -> None:
+        for checkpoint in out.glob("checkpoints/[!.]*.safetensors"):
+            read_facts(checkpoint)
         finished = (out / WEIGHTS).exists()
         if (out / _RUN).exists() and (finished or len(list(out.glob("checkpoints/[!.]*"))) > 1):
             try:

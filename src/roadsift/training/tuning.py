@@ -2,14 +2,12 @@
 
 import re
 from collections.abc import Callable
-from pathlib import Path
 
 import numpy as np
 from pydantic import Field, PositiveFloat, PositiveInt
 from torch import nn
 
-from roadsift.models.base import TrainedNetwork
-from roadsift.models.folder import CONFIG, read_config
+from roadsift.models.base import TrainedNetwork, damaged
 from roadsift.models.starts import Start
 from roadsift.models.vit import Encoder
 from roadsift.training.recipes import Recipe, Schedule
@@ -33,15 +31,15 @@ class TuningRecipe(Recipe):
 
 def initialise(network: TrainedNetwork, start: Start) -> bool:
     """Take on the start's encoder, or all of it if it is a model just like this one. Returns whether it was."""
-    folder = Path(start.name)
-    if (folder / CONFIG).exists():
-        config = read_config(folder)
-        alike = config.task, config.network, config.preprocessing.size
-        if alike == (network.task, network.arguments, network.preprocessing.size):
-            network.load_state_dict(type(network).load(folder).state_dict())
-            return True
-    start.fill(_encoder_in(network))
-    return False
+    theirs = start.config and (start.config.task, start.config.network, start.config.preprocessing.size)
+    if theirs != (network.task, network.arguments, network.preprocessing.size):
+        start.fill(_encoder_in(network))
+        return False
+    try:
+        network.load_state_dict(start.whole)
+    except RuntimeError as error:
+        raise damaged(start.name, error) from error
+    return True
 
 
 def rates(objective: nn.Module, recipe: TuningRecipe) -> Callable[[nn.Parameter], float]:

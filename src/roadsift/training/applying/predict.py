@@ -19,7 +19,7 @@ from roadsift.progress import Progress
 from roadsift.training.applying.inputs import Input, Inputs, Results
 from roadsift.training.machine import Machine
 from roadsift.training.parts.drawing import PALETTE, mask_of
-from roadsift.training.pictures import run_batch
+from roadsift.training.running import run_batch
 
 _BATCH = 16
 

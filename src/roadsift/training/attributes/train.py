@@ -12,12 +12,13 @@ from roadsift.datasets.attributes import read_attributes
 from roadsift.datasets.images import UNKNOWN
 from roadsift.datasets.labelled import group_of
 from roadsift.errors import UsageError
-from roadsift.models.starts import find_start
+from roadsift.models.starts import Init, find_start
 from roadsift.models.vtb import AttributeNetwork
 from roadsift.progress import Progress
 from roadsift.training.attributes.recipes import RECIPES, AttributeRecipe
-from roadsift.training.labelling import Lesson, some_names
-from roadsift.training.loop import Batch, Moment, seed_randomness
+from roadsift.training.batches import Batch, seed_randomness
+from roadsift.training.labelling import LabelLesson, some_names
+from roadsift.training.loop import Moment
 from roadsift.training.machine import Machine
 from roadsift.training.recipes import load_recipe
 from roadsift.training.tuning import initialise
@@ -28,14 +29,14 @@ def train(
     out: Path,
     recipe: AttributeRecipe | str | Path = "cpu",
     *,
-    init: str | Path | None = None,
+    init: Init | None = None,
     device: str = "auto",
     progress: Progress | None = None,
 ) -> dict[str, object]:
     """Train on VeRi or a CSV file of labels, and write a model folder. A rerun resumes."""
     recipe, found = load_recipe(recipe, RECIPES), read_attributes(Path(data))
     machine = Machine(device, recipe.precision, progress)
-    lesson = Lesson(found, recipe, machine)
+    lesson = LabelLesson(found, recipe, machine)
     learnable = (found.train.labels == 1).any(0) & (found.train.labels == 0).any(0)
     if not learnable.all():
         fault = (
@@ -57,7 +58,8 @@ def train(
         network.copy_from_encoder()
         if not recipe.batch_norm:  # A short run would spend itself on learning how rare each label is.
             network.bias.data.copy_(objective.rates.logit(eps=1e-3))
-    return lesson.teach(network, objective, start, Path(out)) | {"columns": [*dict.fromkeys(map(group_of, names))]}
+    counts = lesson.teach(network, objective, start, Path(out), recipe.least_steps)
+    return counts | {"labels": len(names), "columns": [*dict.fromkeys(map(group_of, names))]}
 
 
 class AttributeObjective(nn.Module):
@@ -69,7 +71,7 @@ class AttributeObjective(nn.Module):
         self.register_buffer("rates", torch.tensor((labels == 1).sum(0) / (labels != UNKNOWN).sum(0).clip(1)).float())
 
     def forward(self, batch: Batch, moment: Moment) -> dict[str, Tensor]:
-        logits = self.network.logits(self.network.normalise(batch["pixels"]) * batch["stay"])
+        logits = self.network.logits(self.network.normalise(batch["pixels"]) * batch["stays"])
         return {"attributes": weighted_loss(logits, batch["labels"], self.rates)}
 
 

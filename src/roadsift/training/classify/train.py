@@ -10,12 +10,13 @@ from torch.nn import functional
 
 from roadsift.datasets.classes import read_classes
 from roadsift.errors import UsageError
-from roadsift.models.starts import find_start
+from roadsift.models.starts import Init, find_start
 from roadsift.models.transfg import ClassNetwork
 from roadsift.progress import Progress
+from roadsift.training.batches import Batch, seed_randomness
 from roadsift.training.classify.recipes import RECIPES, ClassRecipe
-from roadsift.training.labelling import Lesson
-from roadsift.training.loop import Batch, Moment, seed_randomness
+from roadsift.training.labelling import LabelLesson
+from roadsift.training.loop import Moment
 from roadsift.training.machine import Machine
 from roadsift.training.recipes import load_recipe
 from roadsift.training.tuning import initialise
@@ -26,14 +27,14 @@ def train(
     out: Path,
     recipe: ClassRecipe | str | Path = "cpu",
     *,
-    init: str | Path | None = None,
+    init: Init | None = None,
     device: str = "auto",
     progress: Progress | None = None,
 ) -> dict[str, object]:
     """Train on Stanford Cars, CompCars or a folder per class, and write a model folder. A rerun resumes."""
     recipe, found = load_recipe(recipe, RECIPES), read_classes(Path(data))
     machine = Machine(device, recipe.precision, progress)
-    lesson = Lesson(found, recipe, machine)
+    lesson = LabelLesson(found, recipe, machine)
     if len(np.unique(lesson.labels)) < 2:
         raise UsageError(f"{data} needs two classes to train on, and has only '{found.names[lesson.labels[0]]}'.")
     start = find_start(init or recipe.encoder, machine.progress)
@@ -42,7 +43,8 @@ def train(
     preprocessing = replace(inner, size=inner.size + 2 * recipe.margin)
     network = ClassNetwork(preprocessing, start.shape, found.names, recipe.stride, recipe.margin, recipe.drop_path)
     initialise(network, start)
-    return lesson.teach(network, ClassObjective(network, recipe), start, Path(out))
+    counts = lesson.teach(network, ClassObjective(network, recipe), start, Path(out), recipe.least_steps)
+    return counts | {"labels": len(found.names)}
 
 
 class ClassObjective(nn.Module):
@@ -52,7 +54,7 @@ class ClassObjective(nn.Module):
 
     def forward(self, batch: Batch, moment: Moment) -> dict[str, Tensor]:
         network, recipe, side = self.network, self._recipe, self.network.side
-        pictures = network.normalise(batch["pixels"]) * batch["stay"]
+        pictures = network.normalise(batch["pixels"]) * batch["stays"]
         corners = torch.randint(2 * network.margin + 1, (len(pictures), 2)).tolist()
         crops = [one[:, y : y + side, x : x + side] for one, (y, x) in zip(pictures, corners, strict=True)]
         features = network.features(torch.stack(crops))

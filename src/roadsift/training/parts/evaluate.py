@@ -17,7 +17,7 @@ from roadsift.training.held_out import part_to_score
 from roadsift.training.machine import Machine
 from roadsift.training.parts.drawing import legend, mask_of, painted
 from roadsift.training.parts.examples import LabelledPictures
-from roadsift.training.pictures import in_shares, run_batch
+from roadsift.training.running import in_shares, run_batch
 
 _SHOWN, _SIDE = 6, 224
 
@@ -37,7 +37,7 @@ def evaluate(
         machine.progress.note(f"The model does not know {', '.join(unknown)}, which are not scored.")
     masked = part_to_score(found, Path(model), machine)
     pictures = LabelledPictures(masked)
-    rows = machine.once(lambda: pictures.readable(machine.progress))
+    rows = pictures.readable(machine)
     machine.place(network)
 
     def both_masks(numbers: list[int]) -> list[tuple[np.ndarray, np.ndarray]]:

@@ -1,12 +1,20 @@
 """Pictures together with their masks."""
 
+from typing import Self
+
 import cv2
 import numpy as np
 
-from roadsift.datasets.masks import IGNORED, Masked
+from roadsift.datasets.images import Files
+from roadsift.datasets.labelled import LabelledData
+from roadsift.datasets.masks import IGNORED, Masked, mirrored
 from roadsift.errors import UnreadableError
 from roadsift.inference.pixels import resized
+from roadsift.training import runs
 from roadsift.training.augment import chance, jittered, uniform
+from roadsift.training.batches import Batch, as_batch
+from roadsift.training.lesson import Lesson
+from roadsift.training.machine import Machine
 from roadsift.training.parts.recipes import PartRecipe
 from roadsift.training.pictures import Pictures
 
@@ -27,6 +35,32 @@ class LabelledPictures(Pictures):
             sizes = f"{pixels.shape[1]} x {pixels.shape[0]} when upright, and its labels {width} x {height}"
             raise UnreadableError(f"{self._masked.path(number)} is {sizes}.")
         return pixels
+
+    def only(self, rows: np.ndarray) -> Self:
+        some = super().only(rows)
+        some._masked = self._masked[rows]
+        return some
+
+
+class PartLesson(Lesson[Masked]):
+    """Its batches hold `pixels` and `masks`."""
+
+    def __init__(self, data: LabelledData[Masked], recipe: PartRecipe, machine: Machine) -> None:
+        super().__init__(data, recipe, machine, recipe.batch)
+        self._settings, self._mirror = recipe, mirrored(data.names)
+        if self._mirror is None and recipe.flip:
+            machine.progress.note("Some part has a side but no twin on the other side, so pictures are not mirrored.")
+
+    def reader(self, part: Masked) -> Pictures:
+        return LabelledPictures(part)
+
+    def summary(self) -> list[np.ndarray]:
+        return [*runs.summary_of(Files(self.part.paths), self.data.root), np.array(b"".join(self.part.regions))]
+
+    def batch(self, rows: np.ndarray, side: int) -> Batch:
+        pairs = ((self.pictures[row], self.part.mask(row, self.data.names)) for row in rows.tolist())
+        pixels, masks = zip(*(example(*pair, self._mirror, self._settings, side) for pair in pairs), strict=True)
+        return as_batch(pixels=pixels, masks=masks)
 
 
 def example(

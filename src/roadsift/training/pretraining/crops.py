@@ -4,10 +4,9 @@ from dataclasses import dataclass
 
 import cv2
 import numpy as np
-import torch
 
 from roadsift.inference.pixels import resized
-from roadsift.training.loop import Batch, shuffled_batch
+from roadsift.training.batches import Batch, as_batch, shuffled_batch
 from roadsift.training.pictures import Pictures
 from roadsift.training.pretraining.recipes import PretrainRecipe
 
@@ -70,4 +69,4 @@ class Crops:
                 example["taught"] = self.taught[shard][place, which]
             elif self.teacher_side:
                 example["teacher_pixels"] = crop.of(picture, self.teacher_side)
-        return {name: torch.from_numpy(np.stack([one[name] for one in examples])) for name in examples[0]}
+        return as_batch(**{name: [one[name] for one in examples] for name in examples[0]})

@@ -8,10 +8,11 @@ from torch import Tensor
 from roadsift.datasets.unlabelled import read_unlabelled
 from roadsift.models.mae import MaskedAutoencoder
 from roadsift.progress import Progress
-from roadsift.training.loop import seed_randomness
+from roadsift.training.batches import seed_randomness
 from roadsift.training.machine import Machine
-from roadsift.training.pictures import Pictures, outputs
+from roadsift.training.pictures import Pictures
 from roadsift.training.pretraining import probes
+from roadsift.training.running import outputs
 
 _MOST_PICTURES = 5000
 
@@ -32,7 +33,8 @@ def evaluate(
     network, (others, tested) = MaskedAutoencoder.load(Path(model)), read_unlabelled(Path(data))
     machine, paths = Machine(device, progress=progress), (tested if len(tested) else others).paths
     paths = paths[np.linspace(0, len(paths) - 1, min(len(paths), _MOST_PICTURES)).round().astype(int)]
-    pictures = Pictures(paths[machine.once(lambda: Pictures(paths).readable(machine.progress))])
+    listed = Pictures(paths)
+    pictures = listed.only(listed.readable(machine))
 
     def errors(pixels: Tensor) -> tuple[Tensor, ...]:
         order = network.shuffle(normalised := network.normalise(pixels))

@@ -7,7 +7,8 @@ from torch import Tensor, nn
 
 from roadsift.models.contours import gradient_contours
 from roadsift.models.mae import MaskedAutoencoder
-from roadsift.training.loop import Batch, Moment
+from roadsift.training.batches import Batch
+from roadsift.training.loop import Moment
 from roadsift.training.pretraining.recipes import PretrainRecipe
 from roadsift.training.pretraining.semantics import SemanticPrior
 from roadsift.training.pretraining.structure import StructuralPrior

@@ -16,8 +16,8 @@ from roadsift.models.starts import Start
 from roadsift.models.vit import Encoder
 from roadsift.training.labelling import predictions
 from roadsift.training.machine import Machine
-from roadsift.training.pictures import outputs
 from roadsift.training.reid.evaluate import TestPart, with_answers
+from roadsift.training.running import outputs
 from roadsift.training.tuning import share_of
 
 _FEW, _DRAWS = 0.1, 5

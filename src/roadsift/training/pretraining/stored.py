@@ -3,22 +3,25 @@
 import math
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
 from PIL import Image
 
+from roadsift.datasets.finding import PictureFolder, data_folder
 from roadsift.datasets.images import Files, pack_paths
-from roadsift.datasets.labels import PictureFolder, Problems, data_folder
+from roadsift.datasets.problems import Problems
 from roadsift.files import replacing
 from roadsift.inference.pixels import resized
 from roadsift.models.contours import Bdcn
 from roadsift.training import runs
 from roadsift.training.frozen import FrozenModel
 from roadsift.training.machine import Machine
-from roadsift.training.pictures import Pictures, in_shares
+from roadsift.training.pictures import Pictures
 from roadsift.training.pretraining.crops import Crops
+from roadsift.training.running import in_shares
 
 _LEAST_SHARD, _MOST_SHARDS = 256, 200
 """Each shard holds a file open."""
@@ -27,18 +30,17 @@ _BDCN_SIDE, _BDCN_BATCH = 320, 4
 
 def teacher_outputs(crops: Crops, teacher: FrozenModel, folder: Path, machine: Machine) -> list[np.ndarray]:
     """For each fixed crop of each picture. They stay on disk, where all the loaders share them."""
-    count, side = crops.recipe.crops, teacher.side
     length = max(_LEAST_SHARD, math.ceil(len(crops.pictures) / _MOST_SHARDS))
 
-    def cut(row: int) -> list[np.ndarray]:
+    def cut(side: int, row: int) -> list[np.ndarray]:
         picture = crops.pictures[row]
-        return [crops.fixed(picture, row, which).of(picture, side) for which in range(count)]
+        return [crops.fixed(picture, row, which).of(picture, side) for which in range(crops.recipe.crops)]
 
     def shard(first: int) -> np.ndarray:
-        rows = range(first, min(first + length, len(crops.pictures)))
+        rows = np.arange(first, min(first + length, len(crops.pictures)))
 
         def work(places: list[int]) -> list[np.ndarray]:
-            pixels = torch.from_numpy(np.array([*readers.map(cut, (rows[place] for place in places))]))
+            pixels = torch.from_numpy(np.array([*readers.map(partial(cut, teacher.side), rows[places].tolist())]))
             return [torch.stack([*map(teacher.pictures, pixels.unbind(1))], 1).half().cpu().numpy()]
 
         title = f"Asking the teacher (once), from picture {first + 1:,}"
@@ -46,6 +48,15 @@ def teacher_outputs(crops: Crops, teacher: FrozenModel, folder: Path, machine: M
 
     with ThreadPoolExecutor() as readers:
         return [shard(first) for first in range(0, len(crops.pictures), length)]
+
+
+def teacher_texts(
+    teacher: FrozenModel, sentences: Sequence[str], cache: Path, name: str, machine: Machine
+) -> tuple[torch.Tensor, float]:
+    """The sentences' unit vectors and the logit scale, which are all that training needs of the text half."""
+    bank = runs.kept(cache / f"texts-{name}.npy", lambda: teacher.sentences(sentences), machine)
+    scale = runs.kept(cache / f"scale-{name}.npy", lambda: np.array([teacher.scale]), machine)
+    return torch.tensor(bank), scale.item()
 
 
 def given_maps(folder: Path, files: Files, roots: Sequence[Path]) -> Pictures:

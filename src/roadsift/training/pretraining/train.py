@@ -3,26 +3,25 @@
 import math
 import shutil
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 
 import numpy as np
-import torch
 from torch.utils._triton import has_triton
 
+from roadsift.datasets.finding import data_folder
 from roadsift.datasets.images import Files
-from roadsift.datasets.labels import data_folder
 from roadsift.datasets.unlabelled import read_unlabelled
 from roadsift.errors import UsageError
 from roadsift.footage.files import fingerprint
 from roadsift.models.contours import Bdcn
 from roadsift.models.mae import MaskedAutoencoder
-from roadsift.models.starts import Start, find_start
+from roadsift.models.starts import Init, Start, find_start
 from roadsift.models.weights import pinned
 from roadsift.progress import Progress
 from roadsift.training import runs
+from roadsift.training.batches import seed_randomness
 from roadsift.training.frozen import FrozenModel
-from roadsift.training.loop import Stage, fit, seed_randomness
+from roadsift.training.loop import Stage, fit
 from roadsift.training.machine import Machine
 from roadsift.training.pictures import Pictures
 from roadsift.training.pretraining import stored
@@ -38,7 +37,7 @@ def train(
     out: Path,
     recipe: PretrainRecipe | str | Path = "cpu",
     *,
-    init: str | Path | None = None,
+    init: Init | None = None,
     cache: Path | None = None,
     device: str = "auto",
     progress: Progress | None = None,
@@ -62,27 +61,23 @@ def train(
     facts = [part for one, root in zip(sets, roots, strict=True) for part in runs.summary_of(one, root)]
     origin = runs.begin(out, "pretrain", recipe, facts, machine, init=start.revision, teacher=taught_by)
 
-    usable = runs.kept(
-        cache / f"readable-{origin['data']}.npy",
-        lambda: machine.once(lambda: Pictures(files.paths).readable(machine.progress)),
-        machine,
-    )
+    pictures = Pictures(files.paths)
+    usable = runs.kept(cache / f"readable-{origin['data']}.npy", lambda: pictures.readable(machine), machine)
     _check_size(len(usable), at_once)
     seed_randomness(recipe.seed)
     network = build(start, recipe)
-    crops = Crops(Pictures(files.paths[usable]), recipe, network.preprocessing.size, at_once)
+    crops = Crops(pictures.only(usable), recipe, network.preprocessing.size, at_once)
     if contours and contours.is_dir():
-        crops.maps = maps = stored.given_maps(contours, files[usable], roots)
-        machine.once(lambda: maps.check(machine.progress))
+        crops.maps = stored.given_maps(contours, files[usable], roots)
+        crops.maps.check(machine)
     elif contours:
         folder = cache / f"contours-{origin['data']}-{fingerprint(contours)[:16]}"
         crops.maps = stored.bdcn_maps(Bdcn.load(contours), crops.pictures, folder, machine)
     semantic = None
     if teacher:
-        bank = runs.kept(cache / f"texts-{taught_by}.npy", partial(teacher.sentences, sentences), machine)
+        texts = stored.teacher_texts(teacher, sentences, cache, origin["teacher"], machine)
         seed_randomness(recipe.seed, 1)
-        width = network.decoder_embed.out_features
-        semantic = SemanticPrior(network.patches, width, torch.tensor(bank), teacher.scale, recipe.semantics)
+        semantic = SemanticPrior(network.patches, network.decoder_embed.out_features, *texts, recipe.semantics)
         epochs = min(recipe.schedule.epochs, (recipe.schedule.most_steps or math.inf) * recipe.batch / len(usable))
         if 0 < recipe.crops < epochs:
             name = f"taught-{origin['data']}-{teacher.model.revision[:16]}-{recipe.crops}-{recipe.least_area}"

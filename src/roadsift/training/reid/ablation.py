@@ -18,6 +18,8 @@ from roadsift.training.reid.results import Figures
 from roadsift.training.reid.train import train
 from roadsift.training.translation import train as translation
 from roadsift.training.translation.apply import translate
+from roadsift.training.translation.recipes import RECIPES as TRANSLATION_RECIPES
+from roadsift.training.translation.recipes import TranslationRecipe
 
 
 def ablate(
@@ -26,7 +28,7 @@ def ablate(
     recipe: Either | str | Path = "cpu",
     *,
     others: Sequence[Path] = (),
-    translation_recipe: translation.TranslationRecipe | str | Path = "cpu",
+    translation_recipe: TranslationRecipe | str | Path = "cpu",
     orientation: Path | None = None,
     device: str = "auto",
     progress: Progress | None = None,
@@ -36,7 +38,7 @@ def ablate(
     Domain adaptation needs `others`, data sets to translate and join, and orientation bias needs a model.
     """
     data, out, recipe = Path(data), Path(out), load_recipe(recipe, RECIPES).but(hold_out=True)
-    translation_recipe = load_recipe(translation_recipe, translation.RECIPES)
+    translation_recipe = load_recipe(translation_recipe, TRANSLATION_RECIPES)
     if orientation:
         read_config(Path(orientation), "orientation")
     for other in others:

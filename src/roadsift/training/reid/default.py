@@ -6,7 +6,8 @@ from roadsift.inference.engine import Engine
 from roadsift.matching.whitening import joined
 from roadsift.models.choice import DEFAULT_MODELS
 from roadsift.training.machine import Machine
-from roadsift.training.pictures import Pictures, in_shares
+from roadsift.training.pictures import Pictures
+from roadsift.training.running import in_shares
 
 
 def default_features(pictures: Pictures, machine: Machine, runner: str) -> np.ndarray:

@@ -23,12 +23,13 @@ from roadsift.models.trained import load_trained
 from roadsift.progress import Progress
 from roadsift.training import runs
 from roadsift.training.machine import Machine
-from roadsift.training.pictures import Pictures, outputs
+from roadsift.training.pictures import Pictures
 from roadsift.training.reid.default import default_features
 from roadsift.training.reid.margins import trimmed, vehicle_boxes
 from roadsift.training.reid.ranked import draw_rankings
 from roadsift.training.reid.results import Figures, described
 from roadsift.training.reid.sides import home_of, sides_in_test
+from roadsift.training.running import outputs
 
 PLAIN = Steps()
 
@@ -92,16 +93,13 @@ class TestPart:
         self.data, self.machine, self.pictures = data, machine, Pictures(data.test.paths)
         for note in data.notes:
             machine.progress.note(note)
-        rows = machine.once(lambda: self.pictures.readable(machine.progress))
+        rows = self.pictures.readable(machine)
         self.skipped = len(data.test) - len(rows)
         if self.skipped:
             trials = [Trial(*(np.searchsorted(rows, side[np.isin(side, rows)]) for side in one)) for one in data.trials]
             if not all(len(side) for one in trials for side in one):
                 raise UsageError(f"{data.root} is left with no queries, or with no gallery, that can be read.")
-            self.data, self.pictures = (
-                replace(data, test=data.test[rows], trials=trials),
-                Pictures(data.test.paths[rows]),
-            )
+            self.data, self.pictures = replace(data, test=data.test[rows], trials=trials), self.pictures.only(rows)
 
     def features(self, model: Path) -> np.ndarray:
         """The mean over each picture and its mirror image."""

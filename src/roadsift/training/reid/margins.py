@@ -7,7 +7,8 @@ from roadsift.models.choice import DEFAULT_MODELS
 from roadsift.tracks.boxes import areas
 from roadsift.training.augment import uniform
 from roadsift.training.machine import Machine
-from roadsift.training.pictures import Pictures, in_shares
+from roadsift.training.pictures import Pictures
+from roadsift.training.running import in_shares
 
 _SURE, _LEAST_SHARE = 0.5, 0.25
 WHOLE = np.array([0.0, 0.0, 1.0, 1.0])

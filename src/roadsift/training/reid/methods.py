@@ -10,25 +10,24 @@ import torch
 
 from roadsift.errors import UsageError
 from roadsift.models.ever import ReidNetwork, ResidualGenerator
-from roadsift.models.starts import find_start
+from roadsift.models.starts import Init, Start, find_start
 from roadsift.models.transreid import TransReidNetwork
 from roadsift.models.weights import pin
 from roadsift.progress import Progress
-from roadsift.training.loop import Batch, Stage, seed_randomness
+from roadsift.training.batches import Batch, seed_randomness
+from roadsift.training.loop import Stage
 from roadsift.training.reid.objective import ReidObjective, ResidualObjective, TransReidObjective
 from roadsift.training.reid.recipes import ReidRecipe, TransReidRecipe
 from roadsift.training.tuning import initialise, rates
 
 
 class Ever:
-    def __init__(self, recipe: ReidRecipe, init: str | Path | None, progress: Progress) -> None:
+    def __init__(self, recipe: ReidRecipe, init: Init | None, progress: Progress) -> None:
         preprocessing = replace(recipe.preprocessing(), remove_margins=recipe.remove_margins)
         shape = recipe.backbone, recipe.stages, recipe.stripes, recipe.last_stride, recipe.whitening_rank
         self.network = ReidNetwork(preprocessing, *shape, weights=recipe.first_weights(init, progress))
         self._recipe = recipe
-        if init:
-            self._start_from(Path(init).expanduser())
-        self.revision = pin(str(init)).revision if init else None
+        self.revision = self._start_from(init.name if isinstance(init, Start) else str(init)) if init else None
         self._try_out()
 
     def stages(self, batch: Callable[[int], Batch], batches: int, classes: int) -> Iterator[Stage]:
@@ -43,14 +42,16 @@ class Ever:
     def learnt(self) -> dict[str, float]:
         return {"gem_power": self.network.power.item()}
 
-    def _start_from(self, folder: Path) -> None:
-        earlier = ReidNetwork.load(folder)
+    def _start_from(self, name: str) -> str:
+        """Take on an EVER model's backbone and pooling, and return its revision."""
+        earlier = ReidNetwork.load(folder := Path(name).expanduser())
         try:
             self.network.backbone.load_state_dict(earlier.backbone.state_dict())
         except RuntimeError:
             built = f"backbone = '{earlier.arguments['backbone']}' and stages = {earlier.arguments['stages']}"
             raise UsageError(f"{folder} does not fit the recipe. It needs {built}.") from None
         self.network.power = earlier.power
+        return pin(name).revision
 
     def _try_out(self) -> None:
         recipe, network = self._recipe, self.network
@@ -68,15 +69,14 @@ class Ever:
 
 
 class TransReid:
-    def __init__(self, recipe: TransReidRecipe, init: str | Path | None, sides: np.ndarray, progress: Progress) -> None:
+    def __init__(self, recipe: TransReidRecipe, init: Init | None, sides: np.ndarray, progress: Progress) -> None:
         start, (cameras, views) = find_start(init or recipe.encoder, progress), (sides.max(0).clip(0) + 1).tolist()
         preprocessing = replace(start.preprocessing(recipe.size), remove_margins=recipe.remove_margins)
         shape = recipe.stride, cameras, views, recipe.side_weight, recipe.parts, recipe.whitening_rank
         self.network = TransReidNetwork(preprocessing, start.shape, *shape, recipe.drop_path)
         self.revision, self._recipe = start.revision, recipe
-        start.fill(self.network.encoder)
-        self.network.branch_off()
-        initialise(self.network, start)  # A model just like this one brings its own branch.
+        if not initialise(self.network, start):  # A model just like this one brings its own branch.
+            self.network.branch_off()
 
     def stages(self, batch: Callable[[int], Batch], batches: int, classes: int) -> Iterator[Stage]:
         network, objective = self.network, TransReidObjective(self.network, classes, self._recipe)

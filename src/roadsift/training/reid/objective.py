@@ -10,7 +10,8 @@ from torch.nn import functional
 from roadsift.models.ever import ReidNetwork, ResidualGenerator
 from roadsift.models.identifying import neck
 from roadsift.models.transreid import TransReidNetwork
-from roadsift.training.loop import Batch, Moment
+from roadsift.training.batches import Batch
+from roadsift.training.loop import Moment
 from roadsift.training.optimising import along_cosine
 from roadsift.training.reid.recipes import Either, ReidRecipe, TransReidRecipe
 
@@ -47,7 +48,7 @@ class ReidObjective(nn.Module):
         # The residual is of the whole crop, or the erased block would be all that it showed.
         excited = network.excited(self.generator(pictures), excitation(moment)) if self.generator else nullcontext()
         with excited, network.backbone.folded(), torch.set_grad_enabled(not frozen):
-            maps = network.backbone(pictures * batch["stays"][:, None])
+            maps = network.backbone(pictures * batch["stays"])
         with torch.autocast(pictures.device.type, enabled=False):
             features = network.pooled(maps)
             return _losses(features, self.classifier(network.neck(features)), labels, self._recipe)
@@ -63,7 +64,7 @@ class TransReidObjective(nn.Module):
         self.heads = nn.ModuleList(nn.Sequential(neck(width), _classifier(width, classes)) for _ in self._weights)
 
     def forward(self, batch: Batch, moment: Moment) -> dict[str, Tensor]:
-        pictures = self.network.normalise(batch["pixels"]) * batch["stays"][:, None]
+        pictures = self.network.normalise(batch["pixels"]) * batch["stays"]
         features, totals = self.network.features(pictures, batch["sides"]), dict[str, Tensor]()
         with torch.autocast(pictures.device.type, enabled=False):
             for weight, head, one in zip(self._weights, self.heads, features.unbind(1), strict=True):

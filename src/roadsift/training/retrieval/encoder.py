@@ -2,47 +2,49 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
-from typing import Any
+from pathlib import Path
 
 import numpy as np
 import torch
 from PIL import Image
-from torch import Tensor
 
 from roadsift.datasets.crops import crops
 from roadsift.datasets.described import Described, View
+from roadsift.errors import UsageError
 from roadsift.inference.pixels import resized
+from roadsift.inference.retrieval import TunedModel
 from roadsift.inference.tokens import TEMPLATES
 from roadsift.matching.vectors import unit
 from roadsift.models.choice import ModelRef
+from roadsift.models.folder import CONFIG
+from roadsift.models.weights import pinned
 from roadsift.training.frozen import FrozenModel
 from roadsift.training.machine import Machine
-from roadsift.training.pictures import in_shares
+from roadsift.training.running import in_shares
 
 _BATCH = 32
 
 
-class Encoder(FrozenModel):
+class Encoder:
     """With `paper`, features keep their lengths, since the paper averages before it normalises."""
 
     def __init__(self, model: ModelRef, machine: Machine, paper: bool) -> None:
-        super().__init__(model, machine)
-        self._paper = paper
+        self.frozen, self._machine, self._paper = FrozenModel(model, machine, as_published=paper), machine, paper
 
     def sentences(self, sentences: Sequence[str]) -> np.ndarray:
         templates = ["{}"] if self._paper else TEMPLATES
         places = {sentence: place for place, sentence in enumerate(dict.fromkeys(sentences))}
-        features = super().sentences([template.format(sentence) for sentence in places for template in templates])
+        features = self.frozen.sentences([template.format(sentence) for sentence in places for template in templates])
         if not self._paper:
             features = unit(features.reshape(len(places), len(templates), -1).mean(1))
         return features[[places[sentence] for sentence in sentences]]
 
     def crops(self, pictures: Iterable[np.ndarray]) -> np.ndarray:
         """A row for each RGB crop."""
-        side, features = self.side, []
+        side, features = self.frozen.side, []
         prepared = (paper_crop(one, side) if self._paper else resized(one, side, side) for one in pictures)
         while batch := [*islice(prepared, _BATCH)]:
-            features.append(self.pictures(torch.from_numpy(np.stack(batch))).cpu().numpy())
+            features.append(self.frozen.pictures(torch.from_numpy(np.stack(batch))).cpu().numpy())
         return np.concatenate(features)
 
     def views(self, views: Sequence[View], mirrored_too: bool = False) -> np.ndarray:
@@ -59,17 +61,15 @@ class Encoder(FrozenModel):
 
         return in_shares("Embedding views", len(views), embed, self._machine)[0][np.argsort(order)]
 
-    def _load(self, role: str) -> Any:
-        network = super()._load(role)
-        if role == "image" and self._paper:
-            network.facts["size"], network.resized = [network.tower.config.image_size] * 2, False
-        return network
 
-    def _run(self, network: Any, inputs: Tensor) -> Tensor:
-        if not self._paper:
-            return super()._run(network, inputs)
-        with torch.no_grad(), self._machine.autocast():
-            return network(inputs.to(self._machine.device))[0].float()
+def find_model(name: str | Path) -> tuple[ModelRef, Path | None]:
+    """The frozen embedder that a name stands for, and the folder if it is one from `train retrieval`."""
+    folder = Path(name).expanduser()
+    if (folder / CONFIG).exists() or (folder / "checkpoints").exists():
+        return TunedModel(folder).embedder, folder
+    if not folder.is_dir() and (folder.is_absolute() or str(name).startswith(".") or folder.exists()):
+        raise UsageError(f"{name} is not a folder. Give a model's folder, or the name of a CLIP or SigLIP.")
+    return pinned(str(name)), None
 
 
 def paper_crop(crop: np.ndarray, side: int) -> np.ndarray:

@@ -20,10 +20,9 @@ from roadsift.progress import Progress
 from roadsift.search.movement import motion_score
 from roadsift.training.machine import Machine
 from roadsift.training.recipes import load_recipe
-from roadsift.training.retrieval.encoder import Encoder, mean_vector, spaced_views
-from roadsift.training.retrieval.parts import tracks_to_score
+from roadsift.training.retrieval.encoder import Encoder, find_model, mean_vector, spaced_views
 from roadsift.training.retrieval.recipes import RECIPES, RetrievalRecipe
-from roadsift.training.retrieval.train import find_model
+from roadsift.training.retrieval.tracks import tracks_to_score
 
 Query = tuple[str, ...]
 

@@ -12,7 +12,7 @@ from roadsift.language.sides import mirrored
 from roadsift.matching.vectors import unit
 from roadsift.tracks.sequences import MIRROR
 from roadsift.training import runs
-from roadsift.training.loop import Batch, shuffled_batch
+from roadsift.training.batches import Batch, as_batch, shuffled_batch
 from roadsift.training.machine import Machine
 from roadsift.training.retrieval.encoder import Encoder, spaced_views
 from roadsift.training.retrieval.objective import claims
@@ -70,7 +70,7 @@ class Examples:
             columns["motions"] = np.where(np.array(sides)[:, None, None], sequences * MIRROR, sequences)
         if "look" in self.streams:
             columns |= self._some_views(np.array(rows), np.array(sides), random)
-        return {name: torch.from_numpy(column) for name, column in columns.items()}
+        return as_batch(**columns)
 
     def _all_claims(self, row: int, side: int) -> frozenset[Hashable]:
         return frozenset().union(*(self._claims[one] for one in self._said[row][side]))

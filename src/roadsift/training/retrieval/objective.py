@@ -12,7 +12,8 @@ from torch.nn import functional
 from roadsift.inference.retrieval import words_of
 from roadsift.language.reading import read
 from roadsift.models.retrieval import RetrievalNetwork
-from roadsift.training.loop import Batch, Moment
+from roadsift.training.batches import Batch
+from roadsift.training.loop import Moment
 
 
 class RetrievalObjective(nn.Module):

@@ -9,21 +9,22 @@ import torch
 from roadsift.datasets.described import Described
 from roadsift.datasets.sentences import read_described
 from roadsift.errors import UsageError
-from roadsift.inference.retrieval import TunedModel, words_of
-from roadsift.models.choice import ModelRef
-from roadsift.models.folder import CONFIG, Preprocessing
+from roadsift.inference.retrieval import words_of
+from roadsift.models.folder import Preprocessing
 from roadsift.models.retrieval import RetrievalNetwork
-from roadsift.models.weights import pin, pinned
+from roadsift.models.weights import pin
 from roadsift.progress import Progress
 from roadsift.training import runs
-from roadsift.training.loop import Stage, fit, seed_randomness
+from roadsift.training.batches import seed_randomness
+from roadsift.training.held_out import remember
+from roadsift.training.loop import Stage, fit
 from roadsift.training.machine import Machine
 from roadsift.training.recipes import load_recipe
-from roadsift.training.retrieval.encoder import Encoder
+from roadsift.training.retrieval.encoder import Encoder, find_model
 from roadsift.training.retrieval.examples import Examples
 from roadsift.training.retrieval.objective import RetrievalObjective, calibration
-from roadsift.training.retrieval.parts import marks, readable, record_training, trained_on
 from roadsift.training.retrieval.recipes import RECIPES, RetrievalRecipe
+from roadsift.training.retrieval.tracks import marks, readable
 
 _CALIBRATION_BATCHES = 16
 
@@ -62,7 +63,7 @@ def train(
     seed_randomness(recipe.seed)
     words = set(start.arguments["words"] if start else ()).union(*map(words_of, examples.sentences))
     # The embedder normalises the pictures, and this network sees only its vectors.
-    preprocessing = Preprocessing(encoder.side if "look" in examples.streams else 0, [0.0] * 3, [1.0] * 3)
+    preprocessing = Preprocessing(encoder.frozen.side if "look" in examples.streams else 0, [0.0] * 3, [1.0] * 3)
     sizes = examples.streams, samples["sentence"].shape[1], recipe.hidden, recipe.pooling == "attention"
     network = RetrievalNetwork(preprocessing, asdict(embedder), recipe.as_in_paper, *sizes, sorted(words))
     for side, vectors in samples.items():
@@ -71,28 +72,16 @@ def train(
         network.load_state_dict(start.state_dict())
 
     objective, per_epoch = RetrievalObjective(network), len(tracks) // examples.size
-    least = recipe.least_steps * recipe.schedule.accumulate * machine.processes / per_epoch
-    schedule = recipe.schedule.but(epochs=max(recipe.schedule.epochs, least))
-    fit(Stage("retrieval", objective, examples.batch, per_epoch, schedule), recipe, out, machine)
+    stage = Stage("retrieval", objective, examples.batch, per_epoch, recipe.schedule, least_steps=recipe.least_steps)
+    fit(stage, recipe, out, machine)
 
     def save() -> None:
         _calibrate(objective.cpu(), examples)
-        before = trained_on(earlier) if earlier else None
-        record_training(out, np.union1d(seen, seen if before is None else before))
+        remember(seen, out, earlier)
         network.save(out, origin)
 
     machine.once(save)
     return {"model": str(out), "tracks": len(tracks), "sentences": len(examples.sentences), "streams": examples.streams}
-
-
-def find_model(name: str | Path) -> tuple[ModelRef, Path | None]:
-    """The frozen embedder that a name stands for, and the folder if it is one from `train retrieval`."""
-    folder = Path(name).expanduser()
-    if (folder / CONFIG).exists() or (folder / "checkpoints").exists():
-        return TunedModel(folder).embedder, folder
-    if not folder.is_dir() and (folder.is_absolute() or str(name).startswith(".") or folder.exists()):
-        raise UsageError(f"{name} is not a folder. Give a model's folder, or the name of a CLIP or SigLIP.")
-    return pinned(str(name)), None
 
 
 def _check_start(start: RetrievalNetwork, streams: list[str], recipe: RetrievalRecipe) -> None:

@@ -41,6 +41,10 @@ class Row:
     size: int = 224
     """At which a start with no size of its own is judged frozen."""
 
+    @property
+    def start(self) -> str:
+        return self.encoder if isinstance(self.encoder, str) else self.encoder.encoder
+
 
 def encoder_rows(encoders: Sequence[str], seeds: int = 1, shares: Sequence[float] = (1.0,)) -> list[Row]:
     """The paper's Table 1, or with shares of the labels its Table 4."""
@@ -86,17 +90,18 @@ def fill_table(
     for row in rows:
         if isinstance(row.encoder, PretrainRecipe):
             checked_inputs(data, row.encoder)
-        find_start(row.encoder if isinstance(row.encoder, str) else row.encoder.encoder, machine.progress)
+    starts = {name: find_start(name, machine.progress) for name in dict.fromkeys(row.start for row in rows)}
     table, runs = [], []
     for row in rows:
         scores = []
         for seed in range(row.seeds):
             machine.progress.note(f"{row.name}, {row.share:.0%} of the labels, seed {seed}:")
             name = re.sub(r"[^\w.]+", "-", row.name.lower()).strip("-.")[-60:]
-            if isinstance(encoder := row.encoder, PretrainRecipe):
-                folder, recipe = out / f"encoders/{name}-{seed}", encoder.but(seed=encoder.seed + seed)
-                train(data, folder, recipe, cache=out / "cache", device=device, progress=progress)
-                encoder = str(folder)
+            encoder = starts[row.start]
+            if isinstance(recipe := row.encoder, PretrainRecipe):
+                folder, recipe = out / f"encoders/{name}-{seed}", recipe.but(seed=recipe.seed + seed)
+                train(data, folder, recipe, init=encoder, cache=out / "cache", device=device, progress=progress)
+                encoder = find_start(folder, machine.progress)
             else:  # Two paths can come to one name.
                 name += "-" + hashlib.sha256(row.name.encode(errors="replace")).hexdigest()[:6]
             tuned = out / f"tasks/{name}-{row.share:g}-{seed}"

@@ -10,15 +10,14 @@ from roadsift.datasets.classes import read_classes
 from roadsift.datasets.coco import read_coco
 from roadsift.datasets.reid import read_reid
 from roadsift.errors import UsageError
-from roadsift.models.folder import CONFIG, read_config
-from roadsift.models.starts import find_start
+from roadsift.models.starts import Start
 from roadsift.training.attributes.evaluate import evaluate as evaluate_attributes
 from roadsift.training.attributes.recipes import RECIPES as ATTRIBUTE_RECIPES
 from roadsift.training.attributes.train import train as train_attributes
+from roadsift.training.batches import seed_randomness
 from roadsift.training.classify.evaluate import evaluate as evaluate_classes
 from roadsift.training.classify.recipes import RECIPES as CLASS_RECIPES
 from roadsift.training.classify.train import train as train_classes
-from roadsift.training.loop import seed_randomness
 from roadsift.training.machine import Machine
 from roadsift.training.parts.evaluate import evaluate as evaluate_parts
 from roadsift.training.parts.recipes import RECIPES as PART_RECIPES
@@ -83,21 +82,21 @@ class Tasks:
             if name in _TUNED:
                 self._recipe(name)
 
-    def scores(self, encoder: str, size: int, share: float, seed: int, out: Path, machine: Machine) -> dict[str, float]:
+    def scores(self, start: Start, size: int, share: float, seed: int, out: Path, machine: Machine) -> dict[str, float]:
         """`size` is that at which an encoder stays frozen, unless it is a model folder with its own."""
         scores: dict[str, float] = {}
         running = {"device": machine.device.type, "progress": machine.progress}
-        size = read_config(Path(encoder)).preprocessing.size if Path(encoder, CONFIG).exists() else size
+        size = start.config.preprocessing.size if start.config else size
         for name, root in self.data.items():
             if task := _TUNED.get(name):
-                task.train(root, out / name, self._recipe(name).but(share=share, seed=seed), init=encoder, **running)
+                task.train(root, out / name, self._recipe(name).but(share=share, seed=seed), init=start, **running)
                 figures = task.evaluate(root, out / name, **running)
                 scores |= {f"{name} {figure}": figures[figure] for figure in task.figures}
                 if None in scores.values():
                     raise UsageError(f"{root} cannot be scored: no label is both present and absent in its test part.")
             else:
                 seed_randomness(seed)
-                network = probes.FrozenEncoder(find_start(encoder, machine.progress), size)
+                network = probes.FrozenEncoder(start, size)
                 scores |= {f"{name} {key}": value for key, value in _FROZEN[name](network, Path(root), machine).items()}
         return scores
 

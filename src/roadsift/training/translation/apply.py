@@ -15,7 +15,8 @@ from roadsift.inference.pixels import resized
 from roadsift.models.cyclegan import Translator
 from roadsift.progress import Progress
 from roadsift.training.machine import Machine
-from roadsift.training.pictures import Pictures, in_shares
+from roadsift.training.pictures import Pictures
+from roadsift.training.running import in_shares
 from roadsift.training.translation.domains import all_pictures
 
 _SHOWN = 16
@@ -32,7 +33,6 @@ def translate(
     pictures, unfinished = Pictures(files.paths), out.with_name(f".{out.name}.unfinished")
 
     def copy_labels() -> None:
-        pictures.check(machine.progress)
         shutil.rmtree(unfinished, ignore_errors=True)
         for folder, inner, names in os.walk(data, followlinks=True):
             # A link to a folder above itself would never end.
@@ -49,6 +49,7 @@ def translate(
             picture.save(_place(unfinished / files.path(number).relative_to(data)), quality=95)
         return []
 
+    pictures.check(machine)
     machine.once(copy_labels)
     in_shares("Translating", len(pictures), write, machine)
     machine.once(lambda: unfinished.rename(out))

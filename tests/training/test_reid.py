@@ -4,28 +4,22 @@ import layouts
 import numpy as np
 import pytest
 import torch
-from drawn import drawn_vehicles
 from PIL import Image
 from safetensors.torch import load_file, save_file
 
 from roadsift import UsageError
-from roadsift.datasets.keypoints import read_keypoints
 from roadsift.datasets.reid import read_reid
 from roadsift.footage.pictures import read_picture
 from roadsift.matching.pipeline import Steps
-from roadsift.models.cyclegan import Translator
 from roadsift.models.ever import ReidNetwork
-from roadsift.models.folder import Preprocessing
-from roadsift.training.loop import Moment
 from roadsift.training.machine import Machine
 from roadsift.training.orientation import train as orientation
 from roadsift.training.pictures import Pictures
+from roadsift.training.reid import evaluate as scoring
 from roadsift.training.reid import recipes
 from roadsift.training.reid.evaluate import evaluate
 from roadsift.training.reid.margins import WHOLE, vehicle_boxes
 from roadsift.training.reid.train import train
-from roadsift.training.translation import train as translation
-from roadsift.training.translation.apply import translate
 from roadsift.training.translation.domains import read_domain
 
 
@@ -40,10 +34,11 @@ def test_a_short_run_on_real_crops_beats_the_untrained_network(data, tmp_path):
     quick = recipes.cpu().but(
         backbone="resnet18.a1_in1k", stages=[2, 3], size=64, whitening_rank=0, residual_schedule={"most_steps": 5}
     )
-    scores = []
-    for steps in (1, 100):
-        train([data / "two-cameras"], tmp_path / str(steps), quick.but(schedule={"most_steps": steps}))
-        scores.append(evaluate(data / "two-cameras", [tmp_path / str(steps)])["mAP"])
+    scores, test = [], scoring.TestPart(read_reid(data / "two-cameras"), Machine("cpu"))
+    for steps, rate in ((1, 1e-12), (30, 1e-3)):
+        schedule = {"most_steps": steps, "learning_rate": rate}
+        train([data / "two-cameras"], tmp_path / str(steps), quick.but(schedule=schedule))
+        scores.append(test.figures(test.scores([test.features(tmp_path / str(steps))], Steps()))["mAP"])
     assert scores[1] > scores[0] + 0.15
 
 
@@ -57,6 +52,13 @@ def test_each_layout_trains_and_is_scored(layout, tmp_path):
     assert figures["mAP"] > 0.7
     assert figures["steps"] == ["camera_whitening", "rerank", "image_to_track"]
     assert Image.open(tmp_path / "ranked.png").height > 100
+
+
+def test_a_picture_and_its_mirror_image_have_one_feature(model, tmp_path):
+    test = scoring.TestPart(read_reid(layouts.veri(tmp_path)), Machine("cpu", "float32"))
+    before, test.pictures = test.features(model), [test.pictures[row][:, ::-1] for row in range(len(test.pictures))]
+    assert test.features(model) == pytest.approx(before, abs=1e-4)
+    assert np.ptp(before, axis=0).max() > 0.01
 
 
 def test_a_test_part_without_answers_gives_a_submission(model, tmp_path):
@@ -128,16 +130,6 @@ def test_held_out_identities_stay_out_of_all_training_or_the_user_is_told(tmp_pa
         read_domain(other)
 
 
-def test_translating_copies_labels_from_behind_links(tmp_path):
-    real, linked = layouts.veri_wild(tmp_path / "real"), tmp_path / "linked"
-    linked.mkdir()
-    for folder in real.iterdir():
-        (linked / folder.name).symlink_to(folder)
-    translation.train(linked, linked, tmp_path / "model", "debug")
-    translate(tmp_path / "model", linked, tmp_path / "copy")
-    assert read_reid(tmp_path / "copy").layout == read_reid(real).layout
-
-
 def test_a_model_that_lacks_a_weight_or_is_newer_is_refused(model, tmp_path):
     weights, config = load_file(model / "model.safetensors"), json.loads((model / "roadsift.json").read_text())
     del weights["neck.weight"]
@@ -159,51 +151,24 @@ def test_margins_are_found_around_a_real_car_and_not_in_an_empty_picture(data, t
     assert empty.tolist() == WHOLE.tolist()
 
 
-def test_a_mirrored_pose_swaps_left_and_right_and_keeps_hidden_points_hidden(tmp_path):
-    poses, _ = read_keypoints(drawn_vehicles(tmp_path, train=3, test=1))
-    picture = read_picture(poses.path(2)).pixels
-    _, points, facing = orientation.example(picture, poses, 2, 32, flip=False)
-    _, mirrored, mirrored_facing = orientation.example(picture, poses, 2, 32, flip=True)
-    assert (facing, mirrored_facing) == (2, 5)
-    assert mirrored[2].tolist() == pytest.approx([1 - points[0, 0], points[0, 1]])
-    assert mirrored[0].tolist() == points[2].tolist() == [-1, -1]
+def test_the_commands_go_from_data_to_the_ablation_table(run, monkeypatch, tmp_path):
+    tightened = []
 
+    def boxes(pictures, machine):  # The detector has a test of its own.
+        tightened.append(len(pictures))
+        return np.tile([0.1, 0.1, 0.9, 0.9], (len(pictures), 1))
 
-def test_orientation_and_key_points_are_learnt_on_drawn_vehicles(tmp_path):
-    data = drawn_vehicles(tmp_path / "data", train=128, test=40)
-    orientation.train(data, tmp_path / "model", orientation.cpu().but(size=64, schedule={"most_steps": 80}))
-    figures = orientation.evaluate(data, tmp_path / "model")
-    assert figures["top1"] > 0.6
-    assert figures["PCK"] > 0.35  # a guess gets 0.03
-
-
-def test_generators_and_discriminators_learn_only_from_their_own_losses():
-    objective = translation.CycleObjective(
-        Translator(Preprocessing(32, [0.5] * 3, [0.5] * 3), 4, 1, True), translation.debug()
-    )
-    batch = {name: torch.randint(256, (2, 32, 32, 3), dtype=torch.uint8) for name in ("source", "target")}
-    for name, learner in {"adversarial": "network", "cycle": "network", "discriminator": "judges"}.items():
-        objective.zero_grad()
-        objective(batch, Moment(0, 1))[name].backward()
-        learning = {key.split(".")[0] for key, one in objective.named_parameters() if one.grad is not None}
-        assert learning == {learner}
-
-
-def test_the_published_generator_has_the_published_size():
-    network = Translator(Preprocessing(256, [0.5] * 3, [0.5] * 3), 64, 9, False)
-    assert round(sum(one.numel() for one in network.onward.parameters()) / 1e6, 3) == 11.378
-
-
-def test_the_commands_go_from_data_to_the_ablation_table(run, tmp_path):
+    for module in ("train", "evaluate"):
+        monkeypatch.setattr(f"roadsift.training.reid.{module}.vehicle_boxes", boxes)
     data, other = (
-        layouts.keypoints(tmp_path / "data", train=2, test=2),
-        layouts.veri_wild(tmp_path / "other", train=2, test=2),
+        layouts.keypoints(tmp_path / "data", train=2, test=2, views=1),
+        layouts.veri_wild(tmp_path / "other", train=2, test=2, views=1),
     )
     assert run("train", "orientation", "--data", data, "--out", tmp_path / "pose", "--recipe", "debug")[0] == 0
     options = ["--other", other, "--orientation", tmp_path / "pose", "--recipe", "debug", "--json"]
     status, out, _ = run("ablate", "--data", data, "--out", tmp_path / "study", *options)
     rows = json.loads(out)
-    assert (status, len(rows)) == (0, 6)
+    assert (status, len(rows), tightened) == (0, 6, [4, 8, 8])
     assert rows[4]["mAP"] >= rows[3]["mAP"] > 0
     before, after = read_reid(other).train, read_reid(tmp_path / "study/translated-1").train
     assert after.identities.tolist() == before.identities.tolist()
@@ -214,6 +179,11 @@ def test_the_commands_go_from_data_to_the_ablation_table(run, tmp_path):
         "colour_shift" in run("evaluate", "translate", "--data", other, "--model", tmp_path / "study/translator-1")[1]
     )
     assert "for orientation" in run("evaluate", "reid", "--data", data, "--model", tmp_path / "pose")[2]
+
+
+def test_the_ablation_takes_the_name_of_a_transreid_recipe(run, tmp_path):
+    status, _, errors = run("ablate", "--data", tmp_path, "--out", tmp_path / "study", "--recipe", "transreid-debug")
+    assert status == 2 and "transreid-debug" not in errors and str(tmp_path) in errors
 
 
 def test_a_features_file_is_scored_as_worked_by_hand(run, tmp_path):

@@ -10,12 +10,10 @@ import numpy as np
 from roadsift.datasets.described import Described, DescribedData
 from roadsift.datasets.images import pack_paths
 from roadsift.errors import UsageError
-from roadsift.files import replacing
 from roadsift.footage.files import fingerprint
+from roadsift.training.held_out import trained_on
 from roadsift.training.machine import Machine
 from roadsift.training.pictures import Pictures
-
-_TRAINED_ON = "trained-on.npy"
 
 
 def readable(tracks: list[Described], machine: Machine) -> list[Described]:
@@ -23,7 +21,7 @@ def readable(tracks: list[Described], machine: Machine) -> list[Described]:
     if not tracks or tracks[0].motion:
         return tracks
     files = sorted({view.file for track in tracks for view in track.views})
-    good = {files[row] for row in machine.once(lambda: Pictures(pack_paths(files)).readable(machine.progress))}
+    good = {files[row] for row in Pictures(pack_paths(files)).readable(machine)}
     kept = (replace(track, views=[view for view in track.views if view.file in good]) for track in tracks)
     return [track for track in kept if track.views]
 
@@ -36,19 +34,6 @@ def marks(tracks: Sequence[Described]) -> np.ndarray:
         return int(hashlib.sha256(text.encode("unicode_escape")).hexdigest()[:15], 16)
 
     return np.fromiter(map(mark, tracks), np.int64, len(tracks))
-
-
-def trained_on(model: Path) -> np.ndarray | None:
-    """The marks of a model's training tracks, if it has kept them."""
-    try:
-        return np.load(model / _TRAINED_ON) if (model / _TRAINED_ON).exists() else None
-    except (OSError, ValueError, EOFError) as error:
-        raise UsageError(f"{model / _TRAINED_ON} is damaged. Run the training command again.") from error
-
-
-def record_training(model: Path, seen: np.ndarray) -> None:
-    with replacing(model / _TRAINED_ON) as path:
-        np.save(path, seen)
 
 
 def tracks_to_score(data: DescribedData, model: Path | None, machine: Machine) -> list[Described]:

@@ -1,0 +1,13 @@
+import pytest
+
+from roadsift.training.pretraining.objective import PretrainObjective
+
+
+@pytest.fixture
+def batches(monkeypatch):
+    """Every batch that pre-training takes."""
+    seen, forward = [], PretrainObjective.forward
+    monkeypatch.setattr(
+        PretrainObjective, "forward", lambda self, batch, moment: seen.append(batch) or forward(self, batch, moment)
+    )
+    return seen

@@ -1,82 +1,108 @@
-"""How quickly the server answers with 100,000 tracks, as the page asks: from another process, on one connection."""
+"""How quickly the server answers, as the page asks: from another process, over a connection that stays open."""
 
 import json
+import re
 import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from functools import partial
 from http.client import HTTPConnection
 from itertools import takewhile
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlencode
 
 import numpy as np
+from city import city
 from harness import Figure
-from large import repeated_london
 from sentences import labelled
 
-_HITS_ON_A_PAGE = 48
+HITS_ON_A_PAGE = 48
 _CLIPS = 30
 _FIRST_BYTES = {"Range": "bytes=0-262143"}
 
-Clock = Callable[[], float]
+
+class RefusedError(Exception):
+    pass
 
 
-def serving(data: Path, scratch: Path, kept: Path) -> Iterator[Figure]:
-    with served(repeated_london(data, scratch).path) as (connection, _):
-        yield from serving_figures(connection)
+class Client:
+    def __init__(self, port: int) -> None:
+        self._connection = HTTPConnection("127.0.0.1", port, timeout=600)
+
+    def content(self, path: str, body: bytes | None = None, headers: dict[str, str] | None = None) -> bytes:
+        self._connection.request("GET" if body is None else "POST", f"/api/{path}", body, headers or {})
+        answer = self._connection.getresponse()
+        content = answer.read()
+        if answer.status >= 300:
+            raise RefusedError(f"{path}: {answer.status} {content.decode()}")
+        return content
+
+    def get(self, path: str, **fields: object) -> Any:
+        return json.loads(self.content(f"{path}?{urlencode(fields, doseq=True)}"))
+
+    def post(self, path: str, **fields: object) -> Any:
+        return json.loads(self.content(path, json.dumps(fields).encode(), {"Content-Type": "application/json"}))
+
+    def search(self, query: dict) -> list[dict]:
+        """A photo is given as the content of its file, and is uploaded first."""
+        uploaded = {"photo": json.loads(self.content("photos", query["photo"]))["id"]} if "photo" in query else {}
+        return self.get("search", limit=HITS_ON_A_PAGE, **query | uploaded)
+
+
+class Server:
+    def __init__(self, port: int, process: int) -> None:
+        self.port, self.process = port, process
+
+    @property
+    def gigabytes(self) -> float:
+        """The most that it has had resident, on Linux."""
+        return int(re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{self.process}/status").read_text())[0]) * 1024 / 1e9
 
 
 @contextmanager
-def served(library: Path) -> Iterator[tuple[HTTPConnection, int]]:
-    """A connection to a server that has loaded its models, and its process id."""
+def served(library: Path) -> Iterator[Server]:
+    """One that has loaded its models."""
     command = [sys.executable, "-m", "roadsift", "serve", "--port", "0", "--json", "--library", library]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
-            told = json.loads("".join(takewhile(lambda line: line != "}\n", server.stdout)) + "}")
-            connection = HTTPConnection("127.0.0.1", told["port"])
-            while json.loads(_get(connection, "jobs"))["warming"]["state"] == "running":
+            port = json.loads("".join(takewhile(lambda line: line != "}\n", process.stdout)) + "}")["port"]
+            while Client(port).get("jobs")["warming"]["state"] == "running":
                 time.sleep(0.5)
-            yield connection, server.pid
+            yield Server(port, process.pid)
         finally:
-            server.send_signal(signal.SIGINT)
+            process.send_signal(signal.SIGINT)
 
 
-def serving_figures(connection: HTTPConnection, clock: Clock = time.perf_counter) -> Iterator[Figure]:
-    """No sentence and no clip is asked for twice, and the first of each is counted too."""
-    get, best = partial(_get, connection), []
+def serving(data: Path, scratch: Path, kept: Path) -> Iterator[Figure]:
+    """With 100,000 tracks. No sentence and no clip is asked for twice, and the first of each is counted too."""
+    with served(city(data, kept, 100_000).path) as server:
+        client = Client(server.port)
 
-    def search(sentence: str) -> None:
-        best.append(json.loads(get("search?" + urlencode({"q": sentence, "limit": _HITS_ON_A_PAGE})))[0])
+        def play(track: str) -> None:
+            client.get(f"tracks/{track}")
+            client.get(f"tracks/{track}/clip")
+            client.content(f"tracks/{track}/clip.mp4", None, _FIRST_BYTES)
 
-    def play(track: str) -> None:
-        get(f"tracks/{track}")
-        get(f"tracks/{track}/clip")
-        get(f"tracks/{track}/clip.mp4", _FIRST_BYTES)
-
-    sentences = list(dict.fromkeys(row["sentence"] for part in ("development", "test") for row in labelled(part)))
-    yield _figure("A sentence over HTTP", search, sentences, clock, at_most=150)
-    tracks = list({(hit["camera"], hit["start"][:18]): hit["id"] for hit in best}.values())[:_CLIPS]
-    yield _figure("From opening a hit to its clip's first 256 kB", play, tracks, clock, at_most=1000)
+        sentences = dict.fromkeys(row["sentence"] for part in ("development", "test") for row in labelled(part))
+        answers, times = timed(client.search, ({"q": sentence} for sentence in sentences))
+        yield percentile("A sentence over HTTP", times, at_most=150)
+        _, times = timed(play, list(dict.fromkeys(hits[0]["id"] for hits in answers))[:_CLIPS])
+        yield percentile("From opening a hit to its clip's first 256 kB", times, at_most=1000)
 
 
-def _figure(measure: str, ask: Callable[[str], None], subjects: Sequence[str], clock: Clock, at_most: float) -> Figure:
-    times = []
+def timed(ask: Callable[[Any], Any], subjects: Iterable[Any]) -> tuple[list[Any], np.ndarray]:
+    """The answers, and the milliseconds that each took."""
+    answers, times = [], []
     for subject in subjects:
-        began = clock()
-        ask(subject)
-        times.append(1000 * (clock() - began))
+        began = time.perf_counter()
+        answers.append(ask(subject))
+        times.append(1000 * (time.perf_counter() - began))
+    return answers, np.array(times)
+
+
+def percentile(measure: str, times: np.ndarray, at_most: float | None = None) -> Figure:
     beside = f"of {len(times)}; median {np.median(times):.0f}, first {times[0]:.0f}, slowest {max(times):.0f}"
     return Figure(f"{measure}: ms at the 95th percentile", np.percentile(times, 95), at_most=at_most, beside=beside)
-
-
-def _get(connection: HTTPConnection, path: str, headers: dict[str, str] | None = None) -> bytes:
-    connection.request("GET", f"/api/{path}", headers=headers or {})
-    answer = connection.getresponse()
-    content = answer.read()
-    if answer.status >= 300:
-        sys.exit(f"{path} failed: {content.decode()}")
-    return content

@@ -106,3 +106,19 @@ def test_motion_is_worked_out_only_where_it_is_missing(stage, monkeypatch):
     stage.record(**traffic("d", 7))
     assert written == [5, 24]
     assert [track.ahead for track in Library(stage.path).tracks()][12:15] == [None, "b0", "b1"]
+
+
+def test_a_reader_follows_rows_that_are_replaced_deleted_and_compacted_anywhere(stage, monkeypatch):
+    monkeypatch.setattr("roadsift.store.upkeep._FRAGMENT", 20)
+    reader, chance = Library(stage.path), np.random.default_rng(0)
+    for step, (prefix, count) in enumerate(zip("abcdbef", (3, 4, 70, 5, 6, 2, 3), strict=True)):
+        stage.record(**traffic(prefix, count))
+        if step % 3 == 2:
+            stage.store.remove_ids([f"c{chance.integers(1, 70)}"])
+        if step == 3:
+            stage.store._upkeep("tracks", stage.store._table("tracks")).tidy()
+        old, new = (
+            [(one.summary(), one.path.rows.tolist()) for one in library.tracks()]
+            for library in (reader, Library(stage.path))
+        )
+        assert old == new

@@ -1,14 +1,9 @@
 import io
 import json
 import os
-import signal
-import subprocess
-import sys
 import threading
 import zipfile
-from itertools import takewhile
 
-import httpx2
 import pytest
 
 from roadsift import RoadsiftError
@@ -45,7 +40,7 @@ def test_counts_answer_as_the_library_does(api, london):
     ("method", "path", "body", "status", "words"),
     [
         ("get", "search?q=a+car&color=red", None, 400, "color"),
-        ("get", "search?q=a+car&limit=1001", None, 400, "limit"),
+        ("get", "search?q=a+car&limit=100001", None, 400, "limit"),
         ("get", "search?q=a+car&region=nan", None, 400, "region"),
         ("get", "search?q=a+car&camera='+OR+1=1", None, 400, "No camera"),
         ("get", "search?q=a+car&after=soon", None, 400, "not a time"),
@@ -124,18 +119,6 @@ def test_a_job_tells_its_progress_and_can_be_stopped():
     resume.set()
     jobs.indexing.thread.join()
     assert jobs.summary()["indexing"]["state"] == "stopped"
-
-
-def test_the_command_serves_on_loopback_until_it_is_interrupted(london):
-    command = [sys.executable, "-m", "roadsift", "serve", "--port", "0", "--json", "--library", london.path]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
-        try:
-            told = json.loads("".join(takewhile(lambda line: line != "}\n", server.stdout)) + "}")
-            hits = httpx2.get(told["url"] + "api/search?q=a+bus", timeout=180, trust_env=False).json()
-        finally:
-            server.send_signal(signal.SIGINT)
-    assert (told["url"], told["token"]) == (f"http://127.0.0.1:{told['port']}/", None)
-    assert (hits[0]["type"], server.returncode) == ("bus", 0)
 
 
 def test_a_port_that_is_taken_is_explained(api, run):

@@ -9,7 +9,7 @@ from roadsift.matching.vectors import unit
 
 SAMPLE = 1536
 """The most tracks from which the directions are found."""
-_LOOK_WEIGHT = 0.3
+LOOK_WEIGHT = 0.3
 _RANK = 256
 # A camera's mean is pulled towards the overall mean, and that towards zero, as if by this many more tracks.
 _PULL = 2
@@ -43,7 +43,7 @@ class Whitening:
 
 def joined(look: np.ndarray, texture: np.ndarray) -> np.ndarray:
     """The features that tell vehicles apart."""
-    return np.concatenate([_LOOK_WEIGHT * look, texture], -1)
+    return np.concatenate([LOOK_WEIGHT * look, texture], -1)
 
 
 def camera_sums(features: np.ndarray, cameras: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:

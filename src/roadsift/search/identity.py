@@ -4,6 +4,7 @@ Whitening is linear up to a track's length, so it is applied to the query, and t
 of the whitening that held when they were made. Those only choose which tracks to score, so a later one does no harm.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -15,7 +16,7 @@ from roadsift.search.indexes import Indexes, batched, side_by_side
 from roadsift.search.ranking import Marks
 from roadsift.search.shortlist import EXACT_UP_TO, Term
 from roadsift.search.space import IdentitySpace
-from roadsift.store.arrays import picked
+from roadsift.store.arrays import picked, run_of
 from roadsift.store.shelf import Arrays, Shelf
 
 RERANKED = 200
@@ -31,8 +32,8 @@ class Likeness:
     cosines: Term
     strong: float
     """The least cosine of a hit that is not weak."""
-    queries: np.ndarray
-    """The whitened vehicle as it is compared with each camera."""
+    queries: Callable[[np.ndarray], np.ndarray]
+    """The whitened vehicle as it is compared with each of some cameras."""
 
 
 class Identities:
@@ -57,7 +58,7 @@ class Identities:
         if not len(slots):
             return slots
         gallery = Side([self.whitened(slots)], self._cameras[slots])
-        query = Side([likeness.queries[self._cameras[slots]].mean(0, keepdims=True)], np.array([-1]))
+        query = Side([likeness.queries(self._cameras[slots]).mean(0, keepdims=True)], np.array([-1]))
         (apart,) = next(distances(query, gallery, Steps(rerank=True)))
         return np.argsort(apart, kind="stable")
 
@@ -68,10 +69,14 @@ class Identities:
 
     def _likeness(self, query: np.ndarray, is_photo: bool, marks: Marks) -> Likeness:
         space, cameras, marked = self._space, self._cameras, self.whitened(marks.slots)
-        queries = query - space.offsets if is_photo else np.broadcast_to(query, space.offsets.shape)
-        distances = np.sqrt(np.einsum("ij,ij->i", queries, queries)).clip(1e-12)
-        queries = queries / distances[:, None]
-        cosines = np.einsum("ij,ij->i", marked, queries[cameras[marks.slots]])
+        offsets = space.offsets if is_photo else np.broadcast_to(np.float32(0), space.offsets.shape)
+        squares = space.offset_squares - 2 * (offsets @ query) if is_photo else np.zeros(len(offsets), np.float32)
+        distances = np.sqrt((squares + query @ query).clip(1e-12))
+
+        def queries(numbers: np.ndarray) -> np.ndarray:
+            return (query - offsets[numbers]) / distances[numbers, None]
+
+        cosines = np.einsum("ij,ij->i", marked, queries(cameras[marks.slots]))
         share, more = _moved_by_marks(marked, cosines, marks.is_right)
         shares, sought = share / distances, space.whitening.damp(np.array([more, query]))
         of_means, usual = sought @ space.whitening.means.T, np.median(shares)
@@ -88,11 +93,12 @@ class Identities:
 
         def scored(slots: np.ndarray, is_rough: bool) -> np.ndarray:
             if is_rough:
-                return self.sketches.gathered(slots, estimate) * ratios[cameras[slots]]
+                estimates = self.sketches.gathered(slots, estimate)
+                return estimates * ratios[cameras[run_of(slots)]] if is_photo else estimates
             return np.concatenate([exactly(some) for some in batched(slots)])
 
         strong = (_STRONG_PHOTO if is_photo else _STRONG_TRACK) + _STRONG_IN_ONE / space.size
-        return Likeness(scored, strong, share * queries + more)
+        return Likeness(scored, strong, lambda numbers: share * queries(numbers) + more)
 
     def _measures(self, slots: np.ndarray, features: np.ndarray) -> np.ndarray:
         """Each track's length once whitened, and its tilt: its cosine there with the offset of its camera."""

@@ -3,14 +3,14 @@
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
 from roadsift.matching.sketches import Probe, main_axes, sketched
-from roadsift.matching.whitening import joined
+from roadsift.matching.whitening import LOOK_WEIGHT
 from roadsift.progress import Progress
 from roadsift.store import rows
 from roadsift.store.arrays import picked
@@ -21,13 +21,13 @@ from roadsift.store.timeline import Timeline
 
 # Raise it when what is saved changes.
 _LAYOUT = 1
-_BATCH = 1024
+_BATCH = 256
 _LEVELS = 32767
-_AXES = 48
+_AXES, _SAMPLE = 48, 2048
 
 
 def batched(slots: np.ndarray) -> Iterator[np.ndarray]:
-    """So that the vectors of one batch take a few megabytes."""
+    """So that the vectors of one batch stay in the processor's cache."""
     return (slots[first : first + _BATCH] for first in range(0, max(len(slots), 1), _BATCH))
 
 
@@ -49,8 +49,12 @@ class Indexes:
         return Vectors(self, "texture", self.timeline.rows, "texture")
 
     def features(self, slots: np.ndarray) -> np.ndarray:
-        """What tells vehicles apart."""
-        return joined(self.looks[slots], self.textures[slots])
+        """What tells vehicles apart, as `joined` gives it."""
+        width = self.looks.width
+        features = np.zeros((len(slots), width + self.textures.width), np.float32)
+        self.looks.write(slots, features[:, :width], LOOK_WEIGHT)
+        self.textures.write(slots, features[:, width:])
+        return features
 
     @cached_property
     def paths(self) -> Shelf:
@@ -95,11 +99,13 @@ class Vectors:
 
     def __getitem__(self, slots: np.ndarray) -> np.ndarray:
         """A slot without a row reads as zeros."""
-        values = np.zeros((len(slots), self.width), np.float32)
-        for where, levels in self.shelf.rows(slots, self._recipe):
-            values[where] = levels
-        values *= np.float32(1 / _LEVELS)
+        self.write(slots, values := np.zeros((len(slots), self.width), np.float32))
         return values
+
+    def write(self, slots: np.ndarray, into: np.ndarray, weight: float = 1.0) -> None:
+        for where, levels in self.shelf.rows(slots, self._recipe):
+            into[where] = levels
+        into *= np.float32(weight / _LEVELS)
 
     def times(self, queries: np.ndarray, slots: np.ndarray) -> np.ndarray:
         """(queries, slots): the dot products with (queries, width)."""
@@ -132,8 +138,7 @@ class Vectors:
 
     @cached_property
     def _recipe(self) -> Recipe:
-        plain = self.indexes.recipe(self.name, self._levels)
-        return Recipe(plain.folder, plain.make, plain.is_void, is_wide=True)
+        return replace(self.indexes.recipe(self.name, self._levels), is_wide=True)
 
     def _levels(self, slots: np.ndarray) -> Arrays:
         levels = None
@@ -144,7 +149,7 @@ class Vectors:
         return [np.zeros((len(slots), self.width), np.int16) if levels is None else levels]
 
     def _sketched(self, slots: np.ndarray) -> Arrays:
-        sample = self[slots[:: len(slots) // (2 * _BATCH) + 1]]
+        sample = self[slots[:: len(slots) // _SAMPLE + 1]]
         centre = sample.mean(0)
         axes, pieces = main_axes(sample - centre, _AXES), []
         for some in batched(slots):

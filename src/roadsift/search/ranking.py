@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -37,8 +38,14 @@ class Hit:
 
     def summary(self) -> dict[str, Any]:
         why = [vars(reason) | {"fit": round(reason.fit, 3)} for reason in self.why]
-        told = {"score": self.score, "weak": self.weak, "why": why, "read_as": [str(one) for one in self.readings]}
+        told = {"score": self.score, "weak": self.weak, "why": why, "read_as": [*_spelt(self.readings)]}
         return self.track.summary() | told
+
+
+@lru_cache(32)
+def _spelt(readings: tuple[Reading, ...]) -> tuple[str, ...]:
+    """All hits of a search share theirs."""
+    return tuple(map(str, readings))
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,7 +93,7 @@ def log_logistic(values: np.ndarray) -> np.ndarray:
 
 
 def best(timeline: Timeline, slots: np.ndarray, scores: np.ndarray, limit: int) -> np.ndarray:
-    """Places among some slots, best first. Ties go by id, so that the order is the same however a library was filled."""
+    """Places among some slots, best first. Ties go by id, so that it does not matter how a library was filled."""
     places = np.arange(len(slots))
     if limit < len(slots):
         places = places[scores >= np.partition(scores, -limit)[-limit]]

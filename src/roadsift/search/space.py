@@ -42,6 +42,10 @@ class IdentitySpace:
         return self.whitening.damp(self.whitening.means - self.centre)
 
     @cached_property
+    def offset_squares(self) -> np.ndarray:
+        return np.square(self.offsets).sum(1)
+
+    @cached_property
     def damped_offsets(self) -> np.ndarray:
         return self.whitening.damp(self.offsets)
 

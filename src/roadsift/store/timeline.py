@@ -1,5 +1,6 @@
 """Tracks joined with their sources, cameras, clocks, motion and labels."""
 
+import threading
 from collections.abc import Collection, Iterator, Sequence
 from datetime import timedelta
 from functools import cached_property
@@ -45,6 +46,7 @@ class Timeline:
     def __init__(self, store: Store, earlier: Self | None = None) -> None:
         self.folder, self.versions, self.models, self._store = store.folder, store.versions(), store.models, store
         earlier = earlier if earlier and earlier.versions["era"] == self.versions["era"] else None
+        self._loading = threading.RLock()
         self._mirrors: dict[str, Mirror] = dict(earlier._mirrors) if earlier else {}
         # A camera and tracks are committed before what names them, so they are read after it.
         is_same = earlier and earlier._sources.version == self.versions.get("sources")
@@ -259,7 +261,8 @@ class Timeline:
         return types, is_said
 
     def _labels_of(self, model: ModelRef) -> Beside:
-        return self._beside(labels_table(model), self._mirror(labels_table(model), ["of", "labels"]))
+        with self._loading:
+            return self._beside(labels_table(model), self._mirror(labels_table(model), ["of", "labels"]))
 
     def _beside(self, table: str, mirror: Mirror) -> Beside:
         held = self._besides.get(table)
@@ -270,7 +273,8 @@ class Timeline:
     def _mirror(
         self, table: str, columns: Sequence[str], numeric: Converters | None = None, now: dict[str, int] | None = None
     ) -> Mirror:
-        held, version = self._mirrors.get(table), (now or self.versions).get(table)
-        if held is None or (held.version or 0) < (version or 0):
-            held = self._mirrors[table] = Mirror(self._store.snapshot(table), columns, held, numeric)
-        return held
+        with self._loading:
+            held, version = self._mirrors.get(table), (now or self.versions).get(table)
+            if held is None or (held.version or 0) < (version or 0):
+                held = self._mirrors[table] = Mirror(self._store.snapshot(table), columns, held, numeric)
+            return held

@@ -11,7 +11,7 @@ import uvicorn
 
 from roadsift.errors import UsageError
 from roadsift.library import Library
-from roadsift.web.app import create_app
+from roadsift.web.app import MOST_BYTES, create_app
 from roadsift.web.guards import Guard, is_loopback
 from roadsift.web.jobs import JobProgress, Jobs
 from roadsift.web.routes.shared import Served
@@ -48,6 +48,8 @@ class Site:
         config = uvicorn.Config(
             Guard(create_app(self._served), self.token, self.port),
             ws="none",
+            # An address that is too long for a search then gets that search's own refusal.
+            h11_max_incomplete_event_size=MOST_BYTES,
             lifespan="off",
             log_level="warning",
             server_header=False,

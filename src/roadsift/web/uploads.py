@@ -1,5 +1,6 @@
-"""The last few photos that were dropped on the page, kept in memory only."""
+"""The latest photos that were dropped on the page, kept in memory only."""
 
+import math
 import secrets
 import threading
 from pathlib import Path
@@ -11,7 +12,9 @@ from roadsift.errors import NotFoundError, UnreadableError, UsageError
 from roadsift.footage.pictures import read_picture
 
 MOST_BYTES = 25_000_000
-_KEPT, _LONGEST_SIDE = 8, 3072
+_LONGEST_SIDE = 3072
+_MOST_KEPT, _PIXELS_KEPT = 256, 8 * _LONGEST_SIDE**2
+"""Enough that many users at once do not push out each other's."""
 
 
 class Uploads:
@@ -30,7 +33,10 @@ class Uploads:
                 raise UsageError(str(error).replace(str(path), "That file")) from error
             photo.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
             self._photos[name := secrets.token_hex(8)] = photo
-            if len(self._photos) > _KEPT:
+            while (
+                len(self._photos) > _MOST_KEPT
+                or sum(math.prod(one.size) for one in self._photos.values()) > _PIXELS_KEPT
+            ):
                 del self._photos[next(iter(self._photos))]
         return name
 

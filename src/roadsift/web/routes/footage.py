@@ -4,6 +4,7 @@ from fastapi import APIRouter
 
 from roadsift.footage.pictures import MAX_PIXELS
 from roadsift.search.filters import MOTIONS
+from roadsift.search.limits import MOST_CHARACTERS, MOST_HITS, MOST_MARKS, MOST_SENTENCES
 from roadsift.surveys.journeys import LEAST_CONFIDENCE
 from roadsift.tracks.labels import COLOURS, TYPES, UNKNOWN
 from roadsift.web.folders import listing, typed_path
@@ -49,6 +50,7 @@ def library_facts(library: Opened) -> Json:
     """
     held = library.info() if library.exists else {"path": str(library.path), "files": 0, "tracks": 0, "labels": []}
     limits = {"photo_bytes": MOST_BYTES, "photo_pixels": MAX_PIXELS, "tracks": MOST_TRACKS}
+    limits |= {"hits": MOST_HITS, "sentences": MOST_SENTENCES, "characters": MOST_CHARACTERS, "marks": MOST_MARKS}
     choices = {"colours": [*COLOURS, UNKNOWN], "types": TYPES, "motions": list(MOTIONS)}
     return Json(held | choices | {"limits": limits, "confidence": LEAST_CONFIDENCE, "exists": library.exists})
 

@@ -6,9 +6,10 @@ from fastapi.concurrency import run_in_threadpool
 from pydantic import Field
 
 from roadsift.footage.pictures import MAX_PIXELS
+from roadsift.search.limits import MOST_HITS
 from roadsift.tracks.labels import TYPES
 from roadsift.web.replies import Jpeg, Json
-from roadsift.web.routes.shared import MOST_TRACKS, Narrowing, Opened, Server
+from roadsift.web.routes.shared import Narrowing, Opened, Server
 from roadsift.web.uploads import MOST_BYTES
 
 router = APIRouter(tags=["Search"])
@@ -29,7 +30,7 @@ class Search(Narrowing):
     """Ids of earlier hits that are right. They come first, and the ranking learns from them."""
     wrong: tuple[str, ...] = ()
     """Ids of earlier hits that are wrong. They are left out."""
-    limit: int = Field(20, ge=1, le=MOST_TRACKS)
+    limit: int = Field(20, description=f"The most hits, up to {MOST_HITS:,}.")
 
 
 class Bins(Narrowing):
@@ -69,7 +70,7 @@ def activity(library: Opened, asked: Annotated[Bins, Query()]) -> Json:
     max_body_size=MOST_BYTES,
     openapi_extra={"requestBody": _PHOTO},
     description=f"The body is the picture's file, of at most {MOST_BYTES // 10**6} MB and {MAX_PIXELS // 10**6} "
-    "megapixels. Gives its `id`. Only the last few photos are kept, in memory, and large ones are shrunk.",
+    "megapixels. Gives its `id`. Only the latest photos are kept, in memory, and large ones are shrunk.",
 )
 async def add_photo(server: Server, request: Request) -> Json:
     return Json({"id": await run_in_threadpool(server.uploads.add, await request.body())})

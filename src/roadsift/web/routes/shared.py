@@ -81,4 +81,5 @@ class Ids(Fields):
 
 
 def described(track: Track) -> dict[str, Any]:
-    return track.summary() | {"struck": track.struck, "retyped": track.retyped, "merged": list(track.merged)}
+    parts = {"merged": list(track.merged), "joined": list(track.joined)}
+    return track.summary() | {"struck": track.struck, "retyped": track.retyped} | parts

@@ -19,7 +19,7 @@ class Retyping(Fields):
 @router.get("/tracks")
 def tracks(library: Opened, asked: Annotated[Ids, Query()]) -> Json:
     """The tracks with these ids, in that order. Each has its camera, times, colour, type, motion and source, and
-    says whether it was `struck`, `retyped` or `merged`.
+    says whether it was `struck`, `retyped`, `merged`, or `joined` across files.
     """
     return Json([described(one) for one in library.tracks_named(asked.tracks)])
 
@@ -98,7 +98,7 @@ def corrections(library: Opened, camera: str | None = None) -> Json:
 
 @router.delete("/tracks/{track}/corrections")
 def undo(
-    library: Opened, track: str, what: Annotated[str | None, Query(pattern="^(type|strike|merge)$")] = None
+    library: Opened, track: str, what: Annotated[str | None, Query(pattern="^(type|strike|merge|join)$")] = None
 ) -> Json:
-    """Undo its `type`, its `strike` or its `merge`; by default all three."""
+    """Undo its `type`, its `strike` or its `merge`; by default all three. `join` parts it between its files."""
     return Json(described(library.corrections.undo(track, what)))

@@ -37,6 +37,12 @@ export function merger(chosen) {
   return button("Merge", merge, { title: "They are one vehicle" });
 }
 
+export function splitter({ id }) {
+  return button("Split at files", () => correct([id], "DELETE", "/corrections?what=join"), {
+    title: "It was joined across the recorder's files, but is not one vehicle",
+  });
+}
+
 export function isCorrected(track) {
   return track.struck || track.retyped || track.merged.length > 0;
 }

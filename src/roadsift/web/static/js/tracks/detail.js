@@ -11,7 +11,7 @@ import { hasMark, isQuery, searchLike, toggleMark } from "../search/marks.js";
 import { changed, store } from "../store.js";
 import { button, downloadButton, facts, iconButton, notice, panel, toast, whenChanged } from "../widgets.js";
 import { siblings, thumbnail } from "./cards.js";
-import { isCorrected, retyper, striker, undo } from "./corrections.js";
+import { isCorrected, retyper, splitter, striker, undo } from "./corrections.js";
 import { player } from "./player.js";
 
 let open = null;
@@ -33,7 +33,7 @@ function opened() {
     (id) => get(trackPath(id)),
     (track) => {
       dialog.querySelector("h2").textContent = label(track);
-      const key = [track.id, ...track.merged].join();
+      const key = [track.id, ...track.merged, ...track.joined].join();
       if (media.key !== key) media = { key, node: h("div.media", player(track), views(track)) };
       return h(
         "div.detail",
@@ -99,6 +99,7 @@ function about(track, hit, next) {
       "div.row",
       retyper(chosen),
       !track.struck && striker(chosen),
+      track.joined.length > 0 && splitter(track),
       isCorrected(track) && button("Undo", () => undo(track), { glyph: "undo" }),
       iconButton("remove", "Forget this track", async () => (await forget({ track: track.id })) && open.dialog.close()),
     ),

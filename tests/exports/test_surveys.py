@@ -8,7 +8,8 @@ from openpyxl import load_workbook
 
 from roadsift.errors import UsageError
 from roadsift.exports.plots import write_travel_plot
-from roadsift.exports.surveys import count_tables, journey_tables, write_tables
+from roadsift.exports.spreadsheets import write_tables
+from roadsift.exports.surveys import count_tables, journey_tables
 from roadsift.surveys.counts import Cell
 from roadsift.surveys.journeys import Journey, Journeys
 from roadsift.surveys.travel import legs

@@ -162,8 +162,11 @@ def test_a_merge_with_a_joined_track_can_be_undone_alone(library):
 def test_forgetting_takes_a_whole_track_but_only_its_piece_of_a_file(asked, left, turn):
     assert (turn.forget(**asked).tracks, passes(turn)) == (1, left)
     assert [*turn._store.read("joins", None), *turn._store.read("passes", None)] == []
+
+
+def test_a_name_that_no_file_can_have_is_refused(library):
     with pytest.raises(UsageError, match="No file can be called"):
-        turn.forget(file="\ud800.mp4")
+        library.forget(file="\ud800.mp4")
 
 
 def test_a_real_car_in_two_files_is_one_track_that_plays_and_exports_from_both(library, overhead, tmp_path):
@@ -177,3 +180,6 @@ def test_a_real_car_in_two_files_is_one_track_that_plays_and_exports_from_both(l
     assert library.footage.playable(track, second.earlier).offset == 0
     assert library.footage.frame(track, 3.0).box
     assert sum(file.suffix == ".mp4" for file in library.export_clip(track, tmp_path / "out").files) == 2
+    next(piece for piece in track.pieces if piece.id != track.id).source.unlink()
+    rest = library.export_clip(track, tmp_path / "rest")
+    assert (sum(file.suffix == ".mp4" for file in rest.files), len(rest.failures)) == (1, 1)

@@ -2,21 +2,19 @@
 
 import json
 import shutil
-import tempfile
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
-from zipfile import ZipFile
 
 from PIL import Image
 
 from roadsift.errors import MissingFootageError, UsageError
+from roadsift.exports.delivery import delivering
 from roadsift.exports.originals import as_jpeg, opened, original, pixels_at
-from roadsift.files import UnwritableError
 from roadsift.footage.files import fingerprint, kind_of
 from roadsift.store.records import FileState, Source
 from roadsift.tracks.track import Track, View
@@ -31,7 +29,7 @@ _STILL, _MANIFEST = ".still.jpg", ".manifest.json"
 class Exported:
     files: list[Path]
     failures: list[str] = field(default_factory=list)
-    """Why some sightings of a case have no clip."""
+    """Why some sightings of a case, or some files of a long track, have no clip."""
 
     def summary(self) -> dict[str, Any]:
         return {"files": [str(file) for file in self.files], "failures": self.failures}
@@ -74,8 +72,8 @@ def export_clip(exhibit: Exhibit, out: Path, margin: float) -> Exported:
         )
     with delivering(out.parent if is_named else out) as (folder, files):
         name = out.stem if is_named else exhibit.track.id
-        Cutter(folder, margin).cut(exhibit, name, out.suffix if is_named else None)
-    return Exported(files)
+        manifest = Cutter(folder, margin).cut(exhibit, name, out.suffix if is_named else None)
+    return Exported(files, manifest["missing"])
 
 
 class Cutter:
@@ -86,21 +84,29 @@ class Cutter:
         self._proven: dict[str, FileState] = {}
 
     def cut(self, exhibit: Exhibit, name: str, suffix: str | None = None) -> dict[str, Any]:
-        """Returns the manifest."""
-        for _, source in exhibit.pieces:
-            if source.fingerprint not in self._proven:
-                self._proven[source.fingerprint] = original(source, trusting=False)
-        names = [name, *(f"{name}-{number}" for number in range(2, len(exhibit.pieces) + 1))]
-        clips = [self._clip(*piece, one, suffix) for piece, one in zip(exhibit.pieces, names, strict=True)]
+        """Returns the manifest. Only the file of the best view must be there: a recorder deletes its oldest."""
+        pieces, missing = [], []
+        for piece, source in exhibit.pieces:
+            try:
+                if source.fingerprint not in self._proven:
+                    self._proven[source.fingerprint] = original(source, trusting=False)
+                pieces.append((piece, source))
+            except MissingFootageError as error:
+                if piece.id == exhibit.track.id:
+                    raise
+                missing.append(str(error))
+        names = [name, *(f"{name}-{number}" for number in range(2, len(pieces) + 1))]
+        clips = [self._clip(*piece, one, suffix) for piece, one in zip(pieces, names, strict=True)]
         manifest = {
             "track": exhibit.track.summary(),
             "clips": clips,
+            "missing": missing,
             "still": self._still(exhibit, name),
             "exported": datetime.now(UTC).isoformat(timespec="seconds"),
             "software": f"roadsift {version('roadsift')}",
             "caution": LEAD,
         }
-        for _, source in exhibit.pieces:
+        for _, source in pieces:
             if (file := self._proven[source.fingerprint]) not in source.likely_files():
                 raise MissingFootageError(f"{file.path} changed while it was being read.", file.path)
         (self._folder / f"{name}{_MANIFEST}").write_text(json.dumps(manifest, indent=2))
@@ -143,39 +149,6 @@ def exported_from(paths: Sequence[Path], held: Callable[[], set[str]]) -> set[Pa
             if all(clip["source"]["sha256"] in fingerprints for clip in clips):
                 found |= {still, *(still.with_name(clip["file"]) for clip in clips)}
     return found.intersection(paths)
-
-
-@contextmanager
-def delivering(out: Path) -> Iterator[tuple[Path, list[Path]]]:
-    """A scratch folder whose files end up in the folder or ZIP file `out`, and a list that then names them.
-
-    Nothing arrives unless the block ends well, and no file is ever replaced.
-    """
-    is_zip, delivered = out.suffix.lower() == ".zip" and not out.is_dir(), list[Path]()
-    if not out.is_dir():
-        _refuse_existing([out])
-    target = out.parent if is_zip else out
-    try:
-        nearest = next(folder for folder in (target.absolute(), *target.absolute().parents) if folder.exists())
-        with tempfile.TemporaryDirectory(prefix=".", dir=nearest) as name:
-            yield (scratch := Path(name)), delivered
-            files = sorted(scratch.iterdir())
-            if is_zip:
-                with ZipFile(scratch / out.name, "w") as archive:
-                    for file in files:
-                        archive.write(file, file.name)
-                files = [scratch / out.name]
-            _refuse_existing([target / file.name for file in files])
-            target.mkdir(parents=True, exist_ok=True)
-            delivered += [file.rename(target / file.name) for file in files]
-    except OSError as error:
-        raise UnwritableError(f"Cannot write {out}: {error.strerror or error}") from error
-
-
-def _refuse_existing(paths: Sequence[Path]) -> None:
-    for path in paths:
-        if path.exists() or path.is_symlink():
-            raise UsageError(f"{path} exists, and evidence never replaces a file. Choose another name or folder.")
 
 
 def _hashed(file: Path) -> dict[str, Any]:

@@ -14,7 +14,8 @@ from jinja2 import Environment, StrictUndefined
 from PIL import Image, ImageDraw
 
 from roadsift.errors import MissingFootageError, UnreadableError, UsageError
-from roadsift.exports.evidence import LEAD, Cutter, Exhibit, Exported, delivering
+from roadsift.exports.delivery import delivering
+from roadsift.exports.evidence import LEAD, Cutter, Exhibit, Exported
 from roadsift.exports.originals import as_jpeg
 from roadsift.footage.files import fingerprint
 from roadsift.tracks.track import Track
@@ -53,6 +54,7 @@ def export_case(case: Case, exhibits: Mapping[str, Exhibit], out: Path) -> Expor
     if out.is_dir() and any(out.iterdir()):
         raise UsageError(f"{out} is not empty. Give a new folder, or a name that ends in .zip.")
     cuts: dict[str, dict[str, Any]] = {}
+    failures: list[str] = []
     with delivering(out) as (folder, delivered):
         cutter = Cutter(folder)
         for number, sighting in enumerate(case.sightings, 1):
@@ -61,14 +63,16 @@ def export_case(case: Case, exhibits: Mapping[str, Exhibit], out: Path) -> Expor
                 if sighting.track:
                     manifest = cutter.cut(exhibits[sighting.id], name)
                     cuts[sighting.id] = {"manifest": manifest, "scene": _marked(folder, manifest["still"])}
+                    failures += manifest["missing"]
             except (MissingFootageError, UnreadableError) as error:
                 cuts[sighting.id] = {"failure": str(error)}
+                failures.append(str(error))
                 for file in list(folder.glob(f"{name}*")):
                     file.unlink()
         (folder / "report.html").write_text(report_html(case, exhibits, cuts), encoding="utf-8")
         sums = "".join(f"{fingerprint(file)}  {file.name}\n" for file in sorted(folder.iterdir()))
         (folder / "SHA256SUMS").write_bytes(sums.encode())
-    return Exported(delivered, list(dict.fromkeys(cut["failure"] for cut in cuts.values() if "failure" in cut)))
+    return Exported(delivered, list(dict.fromkeys(failures)))
 
 
 def report_html(case: Case, exhibits: Mapping[str, Exhibit], cuts: Mapping[str, Mapping[str, Any]]) -> str:

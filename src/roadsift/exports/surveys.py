@@ -1,30 +1,16 @@
-"""Counts and journeys as spreadsheets."""
+"""Counts and journeys as tables."""
 
-import csv
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from datetime import datetime
-from pathlib import Path
-from typing import Any
 from zoneinfo import ZoneInfo
 
-from roadsift.errors import UsageError
-from roadsift.files import as_text, replacing
+from roadsift.exports.spreadsheets import Table
 from roadsift.surveys.counts import Cell
 from roadsift.surveys.journeys import Journey, Journeys
 from roadsift.surveys.tallies import tallies
 from roadsift.surveys.travel import flows, legs
 
 MISSING = "no footage"
-_MOST_ROWS = 1_048_575
-_SUFFIXES = (".csv", ".xlsx")
-
-
-@dataclass(frozen=True)
-class Table:
-    name: str
-    header: list[str]
-    rows: list[list[Any]]
 
 
 def count_tables(cells: Sequence[Cell]) -> list[Table]:
@@ -76,50 +62,6 @@ def flow_table(journeys: Sequence[Journey]) -> Table:
     """Origins and destinations as a list, for a CSV file, which has no second sheet for unknown directions."""
     rows = [list(flow.summary().values()) for flow in flows(journeys)]
     return Table("Origin-destination", ["origin", "destination", "direction_known", "count"], rows)
-
-
-def write_tables(tables: Sequence[Table], out: Path) -> None:
-    """Write a workbook with a sheet for each table, or a CSV file of the first."""
-    if out.suffix.lower() not in _SUFFIXES or out.is_dir():
-        raise UsageError(f"Cannot write a table to {out}. Give a file name that ends in {' or '.join(_SUFFIXES)}.")
-    with replacing(out) as path:
-        if out.suffix.lower() == ".xlsx":
-            _write_workbook(tables, path)
-            return
-        # The byte order mark makes Excel read it as UTF-8.
-        with path.open("w", encoding="utf-8-sig", errors="replace", newline="") as file:
-            csv.writer(file).writerows(map(_plain, row) for row in [tables[0].header, *tables[0].rows])
-
-
-def _write_workbook(tables: Sequence[Table], path: Path) -> None:
-    from xlsxwriter import Workbook
-
-    if any(len(table.rows) > _MOST_ROWS for table in tables):
-        raise UsageError(f"A sheet holds {_MOST_ROWS:,} rows, and this table has more. Write it as CSV.")
-    options = {"constant_memory": True, "remove_timezone": True, "default_date_format": "yyyy-mm-dd hh:mm:ss"}
-    with path.open("wb") as file, Workbook(file, options) as book:
-        bold = book.add_format({"bold": True, "bottom": 1})
-        for table in tables:
-            sheet = book.add_worksheet(table.name)
-            sheet.add_write_handler(str, _write_text)
-            sheet.freeze_panes(1, 0)
-            for column, values in enumerate(zip(table.header, *table.rows[:100], strict=True)):
-                sheet.set_column(column, column, min(40, 2 + max(len(str(_plain(value))) for value in values)))
-            sheet.write_row(0, 0, table.header, bold)
-            for number, row in enumerate(table.rows, 1):
-                sheet.write_row(number, 0, row)
-
-
-def _write_text(sheet: Any, row: int, column: int, text: str, style: Any = None) -> int:
-    """Never as a formula or a link."""
-    text = text.encode(errors="replace").decode()
-    if text.startswith("<r>") and text.endswith("</r>"):
-        text += " "  # XlsxWriter would copy it into the file as markup
-    return sheet.write_string(row, column, text, style)
-
-
-def _plain(value: Any) -> Any:
-    return f"{value:%Y-%m-%d %H:%M:%S}" if isinstance(value, datetime) else as_text(value)
 
 
 def _local(time: float | None, zone: str) -> datetime | None:

@@ -1,12 +1,14 @@
 """Tracks as a spreadsheet, and as MOTChallenge files."""
 
-import csv
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from itertools import chain
+from operator import itemgetter
 from pathlib import Path
 
-from roadsift.files import as_text, replacing
+from roadsift.exports.spreadsheets import write_rows
+from roadsift.files import replacing
 from roadsift.tracks.track import Track
 
 _COLUMNS = ["id", "camera", "start", "end", "duration", "time_is_guess", "colour", "type", "source", "offset"]
@@ -15,12 +17,8 @@ _NOT_IN_NAMES = re.compile(r'[<>:"/\\|?*\x00-\x1f]|^\.|[. ]$')
 
 
 def write_csv(tracks: Iterable[Track], out: Path) -> None:
-    # The byte order mark makes Excel read it as UTF-8.
-    with replacing(out) as path, path.open("w", encoding="utf-8-sig", errors="replace", newline="") as file:
-        writer = csv.DictWriter(file, _COLUMNS)
-        writer.writeheader()
-        rows = (track.summary() | {"labels": "; ".join(track.labels)} for track in tracks)
-        writer.writerows({name: as_text(value) for name, value in row.items()} for row in rows)
+    summaries = (track.summary() | {"labels": "; ".join(track.labels)} for track in tracks)
+    write_rows(chain([_COLUMNS], map(itemgetter(*_COLUMNS), summaries)), out)
 
 
 def write_mot(videos: Sequence[tuple[str, Path]], tracks: Iterable[Track], out: Path) -> list[Path]:

@@ -6,7 +6,6 @@ wanted and adds those that are missing, so the result depends only on what the l
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator
-from itertools import chain
 from typing import Literal
 
 import numpy as np
@@ -72,10 +71,8 @@ def _examined(seams: Seams, some: np.ndarray, recordings: Recordings, timeline: 
 
     pieces, qualities = dict[int, matching.Piece](), dict[int, float]()
     sides = ((tails[one], heads[other]) for one, other in zip(earlier, later, strict=True))
-    busy = [tail + head for tail, head in sides if tail and head]
-    for slots, batch in timeline.fetch(
-        np.unique(np.fromiter(chain(*busy), int)), ["path", "look", "colours", "quality"]
-    ):
+    near = np.array([slot for tail, head in sides if tail and head for slot in tail + head], int)
+    for slots, batch in timeline.fetch(np.unique(near), ["path", "look", "colours", "quality"]):
         paths = map(rows.path_of, batch.select(["path"]).to_pylist())
         made = map(matching.Piece, paths, rows.matrix(batch["look"]), rows.matrix(batch["colours"]))
         pieces |= zip(slots.tolist(), made, strict=True)

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from roadsift.errors import UsageError
-from roadsift.exports.surveys import count_tables, write_tables
+from roadsift.exports.spreadsheets import write_tables
+from roadsift.exports.surveys import count_tables
 from roadsift.footage.times import parse_span
 from roadsift.intake.cameras import CameraInfo, describe_cameras
 from roadsift.library.parts import Part, PathLike

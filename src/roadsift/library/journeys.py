@@ -10,7 +10,8 @@ import numpy as np
 
 from roadsift.errors import UsageError
 from roadsift.exports.plots import write_travel_plot
-from roadsift.exports.surveys import flow_table, journey_tables, write_tables
+from roadsift.exports.spreadsheets import write_tables
+from roadsift.exports.surveys import flow_table, journey_tables
 from roadsift.library.parts import PathLike, links_of
 from roadsift.search.filters import Filters, select
 from roadsift.search.queries import Searcher

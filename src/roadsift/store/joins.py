@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pyarrow.compute as pc
@@ -46,7 +47,7 @@ class Joins:
         seams = mirror_of("joins", ["pairs"])
         listed, seam = seams.columns["pairs"], pc.list_parent_indices(seams.columns["pairs"]).to_numpy()
         pairs = dict(zip(rows.PAIR.names, (one.to_numpy() for one in listed.flatten().flatten()), strict=True))
-        ends = _slots(np.hstack([pairs["earlier"], pairs["later"]]), stamps).reshape(2, -1)
+        ends = _slots(np.c_[pairs["earlier"], pairs["later"]], seams.filled[seam], stamps, seams.lineage.kept).T
         kept = np.flatnonzero(seams.filled[seam] & np.append(stored, False)[ends].all(0))
         self.earlier, self.later = ends[:, kept]
         self.slips = pairs["slip"][kept]
@@ -83,7 +84,11 @@ class Joins:
         return passes.leaders[at >= 0], rows.matrix(mirror.columns["values"])[filled[at[at >= 0]]]
 
 
-def _slots(wanted: np.ndarray, stamps: np.ndarray) -> np.ndarray:
-    """As `positions`, but only the few that are wanted are hashed."""
-    found = np.flatnonzero(positions(stamps, wanted) >= 0) if len(wanted) else np.empty(0, int)
-    return np.append(found, -1)[positions(wanted, stamps[found])]
+def _slots(wanted: np.ndarray, sought: np.ndarray, stamps: np.ndarray, kept: dict[str, Any]) -> np.ndarray:
+    """The slots of the `sought` rows' stamps, or -1. Those of the last version are mostly right, and quick to check."""
+    slots, known = np.full(wanted.shape, -1), kept.get("slots", wanted[:0])[: len(wanted)]
+    slots[: len(known)] = np.where(known < len(stamps), known, -1)
+    if (wrong := sought[:, None] & (np.append(stamps, 0)[slots] != wanted)).any():
+        slots[wrong] = positions(wanted[wrong], stamps)
+    kept["slots"] = slots
+    return slots

@@ -88,3 +88,10 @@ def test_veri_names_its_colours_and_types(tmp_path):
     assert present(data, data.test) == [["colour=gray", "type=estate"]] and np.all(data.train.labels >= 0)
     with pytest.raises(UsageError, match="line 3: expected a colorID"):
         read_attributes(labelled.veri_attributes(tmp_path, train=[(5, 1, 0)]))
+
+
+def test_a_stray_full_stop_makes_no_other_value(tmp_path):
+    file = labelled.table(tmp_path)
+    names = read_attributes(file).names
+    file.write_text(file.read_text().replace(",red,", ",red.,", 1).replace(",yes", ",yes."))
+    assert read_attributes(file).names == names

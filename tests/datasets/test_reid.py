@@ -101,7 +101,7 @@ def test_cityflow_is_scored_on_held_out_identities(tmp_path):
     assert (data.scored, data.junk, data.top, len(data.train), len(query), len(gallery)) == (True, True, 100, 48, 6, 6)
     assert not {*data.train.identities} & {*data.test.identities}
     assert not {*query.paths} & {*gallery.paths}
-    assert contents(whole.held_out()) == contents(data) != contents(whole.held_out(seed=1))
+    assert contents(whole.held_out()) == contents(data)
 
 
 def test_vehicleid_draws_one_gallery_image_for_each_identity(tmp_path):

@@ -70,6 +70,11 @@ def test_huge_pictures_are_refused_by_their_header(tmp_path, side):
         read_picture(path)
 
 
+def test_a_huge_picture_in_memory_is_refused_too():
+    with pytest.raises(UsageError, match="megapixels"):
+        as_rgb(np.broadcast_to(np.uint8(0), (12_000, 12_000, 3)))
+
+
 @pytest.mark.parametrize("name", ["a.jpg", "a.png", "a.heic"])
 @pytest.mark.parametrize(
     ("taken", "offset", "expected"),

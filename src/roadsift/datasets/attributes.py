@@ -118,6 +118,9 @@ def _gathered(root: Path, columns: Sequence[str], rows: Rows, source: Path) -> L
     blocks, notes = [np.empty((len(rows), 0), np.int8)], []
     for place, column in enumerate(name.replace("=", "-") for name in columns):
         cells = [values[place] for _, _, values in rows.values()]
+        # A full stop that was typed after a value makes no other value.
+        plain = {f"{value}.": value for value in {*cells, *_YES, *_NO}}
+        cells = [plain.get(cell, cell) for cell in cells]
         values = sorted(set(cells) - {""})
         if len(values) > min(MOST_VALUES, max(len(cells) // 2, 20)):
             notes.append(f"The column '{column}' is left out: {len(values):,} values are too many for categories.")

@@ -4,16 +4,15 @@ import re
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from scipy.io import loadmat
 
 from roadsift.datasets.finding import PictureFolder, data_folder, locate, visible
 from roadsift.datasets.folders import pictures_by_folder
 from roadsift.datasets.images import pack_paths
 from roadsift.datasets.labelled import PARTS, Labelled, LabelledData, divided
 from roadsift.datasets.labels import read_lines
+from roadsift.datasets.matlab import read_variable
 from roadsift.datasets.problems import Problems
 from roadsift.errors import UsageError
 
@@ -69,7 +68,7 @@ def _read_stanford(root: Path) -> LabelledData[Labelled]:
     def file_named(name: str) -> Path:
         return root / name if (root / name).exists() else root / "devkit" / name
 
-    names = [str(name) for name in _variable(file_named("cars_meta.mat"), "class_names")]
+    names = [str(name) for name in read_variable(file_named("cars_meta.mat"), "class_names")]
     files = {"train": file_named("cars_train_annos.mat"), "test": file_named("cars_test_annos_withlabels.mat")}
     notes = []
     if not (files["test"].exists() and (root / "cars_test").is_dir()):
@@ -78,7 +77,7 @@ def _read_stanford(root: Path) -> LabelledData[Labelled]:
     with Problems() as problems:
         for part, file in files.items():
             folder = PictureFolder(root / f"cars_{part}", problems)
-            for item in _variable(file, "annotations"):
+            for item in read_variable(file, "annotations"):
                 if isinstance(item, dict) and item.get("class") in range(1, len(names) + 1):
                     rows.append((folder.find(str(item.get("fname")), file, None), part, int(item["class"]) - 1))
                 else:
@@ -104,7 +103,7 @@ def _read_compcars(root: Path) -> LabelledData[Labelled]:
 
 def _compcars_names(file: Path, models: list[tuple[int, int]]) -> list[str]:
     """Make and model in words, with their numbers where words are missing or do not tell two models apart."""
-    tables = [_variable(file, name) if file.exists() else [] for name in ("make_names", "model_names")]
+    tables = [read_variable(file, name) if file.exists() else [] for name in ("make_names", "model_names")]
     words = []
     for numbers in models:
         make, model = (
@@ -117,13 +116,3 @@ def _compcars_names(file: Path, models: list[tuple[int, int]]) -> list[str]:
         name if name and counts[name.casefold()] == 1 else f"{name} {make}/{model}".strip()
         for name, (make, model) in zip(words, models, strict=True)
     ]
-
-
-def _variable(file: Path, name: str) -> list[Any]:
-    if not file.is_file():
-        raise UsageError(f"{file} is missing.")
-    try:
-        value = loadmat(file, simplify_cells=True)[name]
-    except Exception as error:  # A damaged file can raise nearly anything.
-        raise UsageError(f"{file} is not a MATLAB file that holds {name}.") from error
-    return list(value) if isinstance(value, list) else np.atleast_1d(value).tolist()

@@ -1,5 +1,6 @@
 """Tracks with the sentences that describe them."""
 
+import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -64,4 +65,5 @@ def in_parts(
 
 def sentences_among(values: Iterable[object]) -> tuple[str, ...]:
     """The texts that have words, with plain spaces between those."""
-    return tuple(" ".join(text.split()) for text in values if isinstance(text, str) and any(map(str.isalnum, text)))
+    worded = (text for text in values if isinstance(text, str) and any(map(str.isalnum, text)))
+    return tuple(unicodedata.normalize("NFC", " ".join(text.split())) for text in worded)

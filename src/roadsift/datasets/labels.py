@@ -7,8 +7,6 @@ from pathlib import Path
 from typing import Any
 from xml.parsers import expat
 
-from roadsift.datasets.finding import PictureFolder, data_folder  # noqa: F401
-from roadsift.datasets.problems import Problems  # noqa: F401
 from roadsift.errors import UsageError
 
 

@@ -51,7 +51,7 @@ class ReidData:
         """With identities held out, if it has no test answers of its own and can spare some."""
         return self.held_out() if not self.scored and self.can_hold_out else self
 
-    def held_out(self, seed: int = 0) -> Self:
+    def held_out(self) -> Self:
         """The same data, with a fifth of the training identities set aside as its test part."""
         if not self.can_hold_out:
             raise UsageError(
@@ -60,9 +60,9 @@ class ReidData:
             )
         candidates = _seen_twice(self.train)
         count = max(_FEWEST, round(_HELD_OUT_SHARE * len(candidates)))
-        aside = np.isin(self.train.identities, np.random.default_rng(seed).permutation(candidates)[:count])
+        aside = np.isin(self.train.identities, np.random.default_rng(0).permutation(candidates)[:count])
         note = f"{count:,} training identities are held out for scoring, so scores are not comparable with others."
-        return replace(self, train=self.train[~aside], notes=[*self.notes, note]).tested_within(self.train[aside], seed)
+        return replace(self, train=self.train[~aside], notes=[*self.notes, note]).tested_within(self.train[aside])
 
     def tested_on(self, query: Images, gallery: Images, junk: bool) -> Self:
         """With the queries and the gallery that the data set prescribes. It may have neither."""
@@ -71,11 +71,11 @@ class ReidData:
         trial = Trial(np.arange(len(query)), len(query) + np.arange(len(gallery)))
         return replace(self, test=query.followed_by(gallery), trials=[trial] if query else [], junk=junk)
 
-    def tested_within(self, test: Images, seed: int = 0) -> Self:
+    def tested_within(self, test: Images) -> Self:
         """With queries drawn from `test`, and all its other images as the gallery."""
         if not len(_seen_twice(test)):
             raise UsageError(f"{self.root} has no test identity with two images, so no query would have a match.")
-        rng = np.random.default_rng(seed)
+        rng = np.random.default_rng(0)
         sightings = np.unique(np.c_[test.identities, test.cameras], axis=0, return_inverse=True)[1]
         # One query from each camera that can spare an image, else one for the identity.
         spare = one_of_each(sightings, rng)

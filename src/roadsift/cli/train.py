@@ -32,7 +32,10 @@ EMBEDDER = "A CLIP or SigLIP, or a folder from `train retrieval`. Default: that 
 def pretrain(
     data: Sets, out: Out, recipe: Recipe = "cpu", init: Encoder = None, device: Device = "auto", as_json: AsJson = False
 ) -> None:
-    """Learn an encoder from vehicle pictures without labels (VehicleMAE)."""
+    """Learn an encoder without labels (VehicleMAE).
+
+    --recipe also takes `printed`, which follows the paper's text and not its authors' code.
+    """
     from roadsift.training.pretraining.train import train
 
     print_figures(train(data, out, recipe, init=init, device=device, progress=watching()), as_json)
@@ -42,7 +45,7 @@ def pretrain(
 def attributes(
     data: Data, out: Out, recipe: Recipe = "cpu", init: Encoder = None, device: Device = "auto", as_json: AsJson = False
 ) -> None:
-    """Name several things about a vehicle, such as its colour and type (VTB)."""
+    """Name a vehicle's colour, type and the like (VTB)."""
     from roadsift.training.attributes.train import train
 
     print_figures(train(data, out, recipe, init=init, device=device, progress=watching()), as_json)
@@ -77,7 +80,11 @@ def reid(
     device: Device = "auto",
     as_json: AsJson = False,
 ) -> None:
-    """Tell vehicles apart, from labelled identities or from `export dataset` (EVER, or from a ViT TransReID)."""
+    """Tell vehicles apart (EVER or TransReID).
+
+    The data is labelled identities, or the tracks of `export dataset`. TransReID is trained if --init names a ViT, or
+    if --recipe is transreid-debug, transreid-cpu or transreid-paper.
+    """
     from roadsift.training.reid.train import train
 
     print_figures(train(data, out, recipe, init=init, device=device, progress=watching()), as_json)

@@ -63,8 +63,8 @@ def index(
     options: dict[str, Any] = {"crops": crops, "camera": camera, "start": start, "timezone": timezone, "fps": fps}
     options |= {"restore": restore, "device": device, "ray": ray}
     if watch:
-        waits = {} if patience is None else {"patience": parse_span(patience, "--patience")}
-        raise typer.Exit(_follow(opened.watch(paths, **waits, **options), as_json))
+        options |= {} if patience is None else {"patience": parse_span(patience, "--patience")}
+        raise typer.Exit(_follow(opened.watch(paths, **options), as_json))
     if patience is not None:
         raise UsageError("--patience is for --watch.")
     report = opened.index(paths, **options)

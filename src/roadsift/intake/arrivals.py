@@ -70,6 +70,7 @@ class Arrivals:
         one.looked = now
 
     def _read(self, path: Path, one: _Arrival, now: float) -> None:
+        status: os.stat_result | None
         try:
             with path.open("rb", buffering=0) as file:
                 ending, status = ending_of(file), os.fstat(file.fileno())

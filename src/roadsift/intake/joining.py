@@ -93,7 +93,7 @@ def _examined(seams: Seams, some: np.ndarray, recordings: Recordings, timeline: 
 
 def _store_passes(store: Store, timeline: Timeline, joins: Joins, recordings: Recordings) -> None:
     passes, saved = joins.passes(), {row["key"]: row["values"] for row in store.read("scenes", None)}
-    scenes, scene_of = [], np.zeros(len(recordings.starts), int)
+    scenes, scene_of = list[list[float]](), np.zeros(len(recordings.starts), int)
     for key, view in views_of_the_road(timeline).items() if len(passes.pieces) else ():
         scene_of[view.files] = len(scenes)
         scenes.append(saved[key])

@@ -124,5 +124,5 @@ def _standing(pieces: Sequence[Piece], end: int) -> np.ndarray:
 def _likeness(earlier: Sequence[Piece], later: Sequence[Piece]) -> np.ndarray:
     looks = [np.array([one.look / np.linalg.norm(one.look) for one in side]) for side in (earlier, later)]
     before, after = (np.array([one.colours for one in side]) for side in (earlier, later))
-    clash = (before @ after.T < _SAME_COLOUR) & before.any(1)[:, None] & after.any(1)
+    clash = (before @ after.T < _SAME_COLOUR) & np.outer(before.any(1), after.any(1))
     return ((looks[0] @ looks[1].T - _UNLIKE) / (_ALIKE - _UNLIKE)).clip(0, 1) * np.where(clash, 0.5, 1)

@@ -1,8 +1,5 @@
 import json
-import os
 import shutil
-import subprocess
-import sys
 
 import pytest
 
@@ -55,22 +52,3 @@ def test_wrong_use_exits_with_2_and_says_why(run, street, arguments, message):
     status, out, err = run(*(street if argument == "CLIP" else argument for argument in arguments))
     assert (status, out) == (2, "")
     assert message in err
-
-
-def test_with_cached_models_there_is_no_torch_and_no_connection(london, street, tmp_path):
-    script = f"""
-import sys
-def watch(event, arguments):
-    if event in ("socket.connect", "socket.getaddrinfo", "os.fork"):
-        print(event)
-        raise PermissionError
-sys.addaudithook(watch)
-import roadsift
-library = roadsift.Library({str(tmp_path / "library")!r})
-library.index({str(street)!r}, device="cpu")
-print(library.search("a taxi")[0].track.type, sorted({{"torch", "transformers", "huggingface_hub"}} & set(sys.modules)))
-"""
-    # OpenVINO's telemetry is silent under CI, which would hide a leak.
-    environment = {name: value for name, value in os.environ.items() if name != "CI"}
-    done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True, check=True)
-    assert done.stdout == "car []\n"

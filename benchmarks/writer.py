@@ -12,35 +12,40 @@ from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
+import psutil
 from city import city
 from cluster import looped
 from harness import Figure
 from replay import Replay
 
-from roadsift import Library
+from roadsift import Library, Progress
 from roadsift.indexing import segments
 from roadsift.indexing.segments import Segment
 from roadsift.intake import videos
+from roadsift.models.choice import DEFAULT_MODELS
 from roadsift.store.records import Source
 from roadsift.tracks.path import KeyFrames
 from roadsift.tracks.track import Observation
+from roadsift.workers.crew import Crew
+from roadsift.workers.local import ThisMachine
 
 TRACKS = 100_000
 
 
 def intake(data: Path, scratch: Path, kept: Path) -> Iterator[Figure]:
     """`index` of one camera's consecutive files, to the end of settling, with the dense clips' tracks replayed."""
-    seed = Library(scratch / "writer-seed")
-    report = seed.index(data / "jamcam")
-    pace = report.tracks / report.seconds
+    with Crew(ThisMachine(), Progress()) as crew:
+        crew.prepare(DEFAULT_MODELS)
+    began = _workers_cpu()
+    pace = (seed := Library(scratch / "writer-dense")).index(data / "jamcam").tracks / (_workers_cpu() - began)
     clip = max(seed._store.sources().values(), key=lambda source: source.duration)
     tracks = [one for one in seed._store.observations() if one.source == clip.fingerprint]
     background = seed._store.cameras()[clip.camera].background
     large = Library(shutil.copytree(city(data, kept, TRACKS).path, scratch / "writer-large"))
     libraries = {"An empty library": None, f"{TRACKS:,} tracks": large}
     for kind, (times, files) in {
-        "full segments": (int(segments.LENGTH / clip.duration), 12),
-        "short clips": (1, 80),
+        "full segments": (int(segments.LENGTH / clip.duration), 10),
+        "short clips": (1, 60),
     }.items():
         folder = _recordings(clip, times, files, scratch / kind)
         (stored := folder / "segment").write_bytes(pickle.dumps(_repeated(clip, tracks, times, background)))
@@ -51,11 +56,15 @@ def intake(data: Path, scratch: Path, kept: Path) -> Iterator[Figure]:
             began = time.process_time()
             with patch.object(videos, "ReadVideo", partial(Replay, stored=stored)):
                 taken = library.index(folder)
-            rate = len(tracks) * times * files / taken.seconds
-            beside = f"{files / taken.seconds:.1f} segments a second; {time.process_time() - began:.1f} s of CPU in all"
-            yield Figure(f"{name}, {kind}: tracks a second that a writer takes in", rate, beside=beside)
-            beside = f"of this machine's {pace:.0f} tracks a second"
-            yield Figure(f"{name}, {kind}: workers that it can serve", rate / pace, beside=beside)
+            made, busy = len(tracks) * times * files, time.process_time() - began
+            beside = f"{files / busy:.1f} segments; by the clock, {made / taken.seconds:.0f} tracks a second"
+            yield Figure(f"{name}, {kind}: tracks taken in for a second of CPU", made / busy, beside=beside)
+            beside = f"each with four cores, at {pace:.1f} tracks for a second of CPU"
+            yield Figure(f"{name}, {kind}: workers that a writer's core serves", made / busy / pace / 4, beside=beside)
+
+
+def _workers_cpu() -> float:
+    return sum(sum(child.cpu_times()[:2]) for child in psutil.Process().children())
 
 
 def _recordings(clip: Source, times: int, files: int, folder: Path) -> Path:

@@ -20,7 +20,7 @@ from roadsift.tracks.track import Observation
 from roadsift.workers.crew import Crew, failure
 from roadsift.workers.jobs import Hash, ReadVideo
 from roadsift.workers.seats import Ticket
-from roadsift.workers.worker import Job, LostError
+from roadsift.workers.worker import LostError
 
 
 def read_videos(
@@ -76,7 +76,7 @@ class _Reading:
         self._source, self._crew, self._ledger = source, crew, ledger
         self._jobs, self.is_claimed = self._plan(can_seek), False
         self._seam_tracks: list[Observation] | None = None
-        self.tickets: deque[tuple[Job, Ticket]] = deque()
+        self.tickets: deque[tuple[Hash | ReadVideo, Ticket]] = deque()
         self.is_over = False
 
     def submit(self) -> bool:
@@ -104,12 +104,12 @@ class _Reading:
             self._commit(result)
         elif result is None:
             self.tickets.popleft()
-            if isinstance(job, ReadVideo) and job.stop is None:
+            if not isinstance(job, Hash) and job.stop is None:
                 damage = self._source.damage or f"has no frames after {self._source.segments * segments.LENGTH:g} s"
                 self._ledger.commit([replace(self._source, complete=True, damage=damage)])
                 self._end()
 
-    def _plan(self, can_seek: bool) -> Iterator[Job]:
+    def _plan(self, can_seek: bool) -> Iterator[Hash | ReadVideo]:
         """A file that cannot seek is one job, or each segment would decode all those before it.
 
         The length that a file states may be wrong, so the last job reads on to its true end.
@@ -137,7 +137,8 @@ class _Reading:
         if self._seam_tracks is None:
             self._seam_tracks = ledger.tracks_after(source, since) if source.segments else []
         earlier = sorted((one for one in self._seam_tracks if one.path.times[-1] >= since), key=lambda one: one.id)
-        tracks = stitch(earlier, segment.placed(source.fingerprint, source.frames), seam, segments.OVERLAP)
+        tracks = segment.placed(source.fingerprint, source.frames)
+        tracks = stitch(earlier, tracks, seam, segments.OVERLAP) if earlier else tracks
         tracks = [track for track in tracks if not ledger.gaps.hide(source, track.path)]
         seconds = sum(end - start for start, end in segment.covered)
         ledger.put_tracks(tracks, new=len({track.id for track in tracks} - {track.id for track in earlier}))

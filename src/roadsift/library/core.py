@@ -195,7 +195,10 @@ class Library(Catalogue, Cameras):
 
         It cannot be undone, and does not ask. Footage is not touched. docs/evidence.md says what `index` does later.
         """
-        return self._forgetter.forget({"camera": camera, "after": after, "before": before}, file, track, dry_run)
+        report = self._forgetter.forget({"camera": camera, "after": after, "before": before}, file, track, dry_run)
+        if not dry_run:
+            self._prepare_searches()
+        return report
 
     def use(self, model: PathLike, *, device: str = "auto") -> "UseReport":
         """Take up a model folder from `train reid`, `attributes`, `classify` or `retrieval`. "default" drops them all.
@@ -213,14 +216,15 @@ class Library(Catalogue, Cameras):
 
     def info(self) -> dict[str, Any]:
         """What the library holds, as plain values."""
-        found, sources = self.cameras(), self._store.sources().values()
+        found, contents = self.cameras(), self._store.read("sources", ["fingerprint"], "damage != '' OR NOT complete")
+        sources = self._store.sources([row["fingerprint"] for row in contents]).values()
         return {
             "path": str(self.path),
             "format": FORMAT,
             "models": {role: asdict(model) for role, model in self._store.models.by_role().items()},
             "labels": known_labels(self._timeline()),
             "cameras": len(found),
-            "files": len(sources),
+            "files": len(self._timeline().source_column("fingerprint")[0]),
             "tracks": sum(camera.tracks for camera in found),
             "footage_seconds": round(sum(camera.footage_seconds for camera in found), 2),
             "bytes": sum(file.stat().st_size for file in self.path.rglob("*") if file.is_file()),

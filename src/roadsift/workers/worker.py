@@ -95,6 +95,8 @@ class Worker:
         return news
 
     def load(self, models: Models, device: str, detector: bool) -> None:
+        import scipy.optimize  # noqa: F401  (following would wait for it, with the models idle)
+
         from roadsift.inference.runner import choose_device
 
         self.engine = self._engines(Models(models.detector, models.embedder, models.identity), choose_device(device))

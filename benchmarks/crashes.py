@@ -12,8 +12,7 @@ import sys
 import time
 import warnings
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
 from itertools import islice, pairwise
@@ -30,8 +29,8 @@ from ordeals import Ordeal, contents, differences, prepare, scale_down, search
 import roadsift.inference.text  # noqa: F401  (once here, and not in each fork)
 
 TRIALS = 50
-_LIVE = 24
-"""One trial in so many starts a worker and runs the models."""
+_LIVE = 48
+"""The trial, of a new library's `index`, that starts a worker and runs the models."""
 _EVERY_COMMIT = "Every commit"
 _COMMITTING = ".committing.json"
 _OWN_MOUNTS = ["unshare", "--map-root-user", "--mount"]
@@ -93,13 +92,13 @@ class _Bench:
         self._recordings, self._random = recordings, random
         self._unbroken: dict[str, tuple[list[float], dict[str, Any]]] = {}
 
-    def run(self, ordeals: Sequence[Ordeal], mishap: Mishap, count: int, live: bool) -> Iterator[Trial]:
+    def run(self, ordeals: Sequence[Ordeal], mishap: Mishap, count: int) -> Iterator[Trial]:
         """Until `count` runs were really interrupted."""
         done = 0
         for number in range(3 * count):
             if done < count:
                 ordeal = ordeals[done % len(ordeals)]
-                yield (trial := self._trial(ordeal, mishap, live and done % _LIVE == 0))
+                yield (trial := self._trial(ordeal, mishap, done == _LIVE))
                 print(number, trial, file=sys.stderr)
                 done += bool(trial.stage)
 
@@ -125,11 +124,12 @@ class _Bench:
             faults.append(f"searching failed: {searched.errors}")
 
         mishap.mend()
-        again = Fork(work).ending()
+        again = Fork(partial(_finished, work, library)).ending()
+        status, found = again.result or (again.status, {})
         # Once a camera is forgotten, its name is unknown.
-        if again.status and "No camera is called" not in again.errors:
-            faults.append(f"the rerun ended with {again}")
-        faults += differences(expected, apart(partial(contents, library)))
+        if status and "No camera is called" not in again.errors:
+            faults.append(f"the rerun ended with {status}: {again.errors}")
+        faults += differences(expected, found)
         return Trial(ordeal.name, stage, is_live, ending.status, faults)
 
     def _unbroken_run(self, ordeal: Ordeal, library: Path, arguments: list) -> tuple[list[float], dict[str, Any]]:
@@ -153,15 +153,22 @@ def _after_every_commit(ordeal: Ordeal, folder: Path, recordings: Path) -> list[
             copies.append(shutil.copytree(library, folder / str(len(copies))))
 
     def finished(path: Path) -> dict[str, Any]:
-        with suppress(SystemExit):
-            command([*ordeal.arguments, "--library", path], recordings)
-        return contents(path)
+        return _finished(partial(command, [*ordeal.arguments, "--library", path], recordings), path)[1]
 
     shutil.rmtree(folder, ignore_errors=True)
     _lay_out(ordeal, library)
     sys.addaudithook(copy)
     expected = finished(library)
     return [Trial(ordeal.name, _stage(one), False, 0, differences(expected, finished(one))) for one in copies]
+
+
+def _finished(work: Callable[[], None], library: Path) -> tuple[object, dict[str, Any]]:
+    """A command's exit status, and what the library then holds."""
+    try:
+        work()
+    except SystemExit as stop:
+        return stop.code, contents(library)
+    return 0, contents(library)
 
 
 def _lay_out(ordeal: Ordeal, library: Path) -> None:
@@ -190,7 +197,7 @@ def _main(data: str, scratch: str, counts: dict[str, int], is_quick: bool, seed:
                 one for ordeal in ordeals for one in apart(partial(_after_every_commit, ordeal, folder, recordings))
             ]
         else:
-            some = list(bench.run(ordeals, getattr(mishaps, name)(folder, random), count, not is_quick))
+            some = list(bench.run(ordeals, getattr(mishaps, name)(folder, random), count))
         found[name] = list(map(asdict, some))
     print(json.dumps(found))
 

@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import signal
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Sequence
@@ -38,6 +39,7 @@ class Fork:
         if not (pid := os.fork()):
             status: Any = 1
             try:
+                signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it
                 os.dup2(errors, 2)
                 os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
                 sys.addaudithook(

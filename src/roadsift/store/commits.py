@@ -35,7 +35,7 @@ def committing(table: Path) -> Iterator[None]:
     with failures_told(table):
         yield
     _flush(table, _entries(table) - before)
-    (table.parent / _NOTE).unlink()
+    (table.parent / _NOTE).unlink(missing_ok=True)
 
 
 @contextmanager

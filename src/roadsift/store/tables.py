@@ -1,35 +1,25 @@
 """The tables of a library: sources, cameras and tracks, and what is worked out from the tracks."""
 
-import os
 import shutil
 import threading
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
-from datetime import timedelta
-from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
 import pyarrow as pa
-import pyarrow.compute as pc
-
-# Lance reads this on import. Without it, routine events are logged over the progress bar.
-os.environ.setdefault("LANCEDB_LOG", "error")
-
-import lancedb
 
 from roadsift.errors import UsageError
 from roadsift.models.choice import ROLES, ModelRef, Models
 from roadsift.store import commits, litter, rows, writer
+from roadsift.store.database import Database, among
 from roadsift.store.edits import EditsFile
 from roadsift.store.manifest import is_outdated, kept_model, read_models, write_models, written_at
 from roadsift.store.records import Camera, Source
 from roadsift.store.snapshot import Snapshot
-from roadsift.store.upkeep import Upkeep
 from roadsift.tracks.track import Observation
 
-_KEYS = {"sources": "fingerprint", "cameras": "key", "scenes": "key"}
 _SCHEMAS = {
     "sources": rows.SOURCES,
     "tracks": rows.TRACKS,
@@ -38,14 +28,13 @@ _SCHEMAS = {
     "passes": rows.PASSES,
     "labels": rows.LABELS,
 }
-_BATCH, _WHOLE_ROWS = 4096, 512
-_NAMING = ("fingerprint", "key", "id", "source")
+_WHOLE_ROWS = 512
 
 
-class Store:
+class Store(Database):
     def __init__(self, folder: Path, models: Models) -> None:
-        self.folder, self.models, self.edits = folder, models, EditsFile(folder)
-        self._tables: dict[str, lancedb.table.Table] = {}
+        super().__init__(folder)
+        self.models, self.edits = models, EditsFile(folder)
         self._switching = threading.Lock()
         self.era = 0
         """Changes when the library takes up other models."""
@@ -83,7 +72,7 @@ class Store:
         return recorded is not None
 
     def sources(self, fingerprints: Collection[str] | None = None) -> dict[str, Source]:
-        batches = self._batches("sources", None, _among("fingerprint", fingerprints))
+        batches = self._batches("sources", None, among("fingerprint", fingerprints))
         return {one.fingerprint: one for batch in batches for one in rows.sources_of(pa.Table.from_batches([batch]))}
 
     def cameras(self) -> dict[str, Camera]:
@@ -102,7 +91,7 @@ class Store:
 
     def observations_after(self, source: str, offset: float) -> list[Observation]:
         """The tracks of a source that last until `offset` or later."""
-        where = f"{_among('source', [source])} AND `end` >= {offset!r}"
+        where = f"{among('source', [source])} AND `end` >= {offset!r}"
         return [rows.observation_of(row) for row in self.read("tracks", None, where)]
 
     def put_sources(self, sources: Collection[Source]) -> None:
@@ -171,16 +160,6 @@ class Store:
         for name in ("motions", *(folder.stem for folder in self.folder.glob("labels-*.lance")), "tracks"):
             self._delete(name, "source", sources)
 
-    def rewrite(self, name: str, kept: Callable[[pa.RecordBatch], pa.Array]) -> None:
-        """Leave on disk only some rows of a table, chosen by key or source. Deleting would only mark the others."""
-        if (table := self._table(name)) is None:
-            shutil.rmtree(self._path(name), ignore_errors=True)
-            return
-        query = table.search().select([column for column in _NAMING if column in table.schema.names])
-        batches = query.with_row_id(True).limit(None).to_batches(_BATCH)
-        gone = [row for batch in batches for row in batch["_rowid"].filter(pc.invert(kept(batch))).to_pylist()]
-        self._upkeep(name, table).erase(gone)
-
     def versions(self) -> dict[str, int]:
         """Of each table that readers use."""
         names = ["sources", "cameras", tracks_table(self.models), "motions", "joins", "passes"]
@@ -188,42 +167,6 @@ class Store:
         found = {name: table.version for name in names if (table := self._table(name)) is not None}
         edits = self.edits.read()
         return found | {"era": self.era, "corrections": edits.corrections_stamp, "forgettings": edits.forgettings}
-
-    def read(self, name: str, columns: list[str] | None, where: str = "") -> Iterator[rows.Row]:
-        for batch in self._batches(name, columns, where):
-            yield from batch.to_pylist()
-
-    def _batches(
-        self, name: str, columns: list[str] | None, where: str = "", size: int = _BATCH
-    ) -> Iterator[pa.RecordBatch]:
-        if (table := self._table(name)) is not None:
-            query = table.search().limit(None)
-            query = query.select(columns) if columns else query
-            yield from (query.where(where) if where else query).to_batches(size)
-
-    def _put(self, name: str, data: pa.Table) -> None:
-        if not len(data):
-            return
-        table = self._table(name)
-        with commits.committing(self._path(name)):
-            if table is None:
-                self._connection.create_table(self._stored_as(name), data)
-                return
-            merge = table.merge_insert(_KEYS.get(name, "id"))
-            merge.when_matched_update_all().when_not_matched_insert_all().execute(data)
-        self._upkeep(name, table).after_commit()
-
-    def _delete(self, name: str, column: str, values: Collection[str]) -> None:
-        table = self._table(name)
-        # Deleting nothing would still make a new version.
-        if values and table is not None and table.count_rows(_among(column, values)):
-            with commits.committing(self._path(name)):
-                table.delete(_among(column, values))
-            self._upkeep(name, table).after_commit()
-
-    def _upkeep(self, name: str, table: lancedb.table.Table) -> Upkeep:
-        keys = ["id", "source"] if name.startswith("tracks") else [_KEYS.get(name, "id")]
-        return Upkeep(table, self._path(name), keys)
 
     def _recover(self) -> None:
         """Remove what a writer that was cut short may have left: tracks without a source, and files of no version."""
@@ -234,36 +177,8 @@ class Store:
             if (table := self._table(name)) is not None:
                 self._upkeep(name, table).tidy()
 
-    def _try_reading(self, name: str) -> None:
-        """Opens each file of a table's latest version."""
-        table = lancedb.connect(self.folder).open_table(name)
-        table.search().select([_KEYS.get(name, "id")]).limit(None).to_arrow()
-        for index in table.list_indices():
-            table.count_rows(f"{index.columns[0]} > ''")
-
-    def _table(self, name: str) -> lancedb.table.Table | None:
-        name = self._stored_as(name)
-        tables = self._tables
-        # A table whose creation was interrupted has a folder but no version.
-        if name not in tables and self._path(name).exists():
-            connection = self._connection
-            if commits.manifests(self._path(name)):
-                tables[name] = connection.open_table(name)
-        return tables.get(name)
-
     def _stored_as(self, name: str) -> str:
         return tracks_table(self.models) if name == "tracks" else name
-
-    def _path(self, name: str) -> Path:
-        return self.folder / f"{self._stored_as(name)}.lance"
-
-    @cached_property
-    def _connection(self) -> lancedb.DBConnection:
-        # After a power cut, the first to read may have a torn commit to take back.
-        if commits.is_open(self.folder):
-            with suppress(OSError), writer.lock(self.folder, patience=0):
-                commits.conclude(self.folder, self._try_reading)
-        return lancedb.connect(self.folder, read_consistency_interval=timedelta(0))
 
 
 def tracks_table(models: Models) -> str:
@@ -272,10 +187,3 @@ def tracks_table(models: Models) -> str:
 
 def labels_table(model: ModelRef) -> str:
     return f"labels-{model.revision[:12]}"
-
-
-def _among(column: str, values: Collection[str] | None) -> str:
-    if values is None:
-        return ""
-    quoted = ", ".join("'" + value.replace("'", "''") + "'" for value in values)
-    return f"{column} IN ({quoted})" if values else "false"

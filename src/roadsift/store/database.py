@@ -1,0 +1,114 @@
+"""LanceDB's tables in one folder, whatever they hold: reading them, and changing them safely."""
+
+import os
+import shutil
+from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
+from datetime import timedelta
+from functools import cached_property
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+# Lance reads this on import. Without it, routine events are logged over the progress bar.
+os.environ.setdefault("LANCEDB_LOG", "error")
+
+import lancedb
+
+from roadsift.store import commits, rows, writer
+from roadsift.store.upkeep import Upkeep
+
+_KEYS = {"sources": "fingerprint", "cameras": "key", "scenes": "key"}
+_NAMING = ("fingerprint", "key", "id", "source")
+_BATCH = 4096
+
+
+class Database:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._tables: dict[str, lancedb.table.Table] = {}
+
+    def rewrite(self, name: str, kept: Callable[[pa.RecordBatch], pa.Array]) -> None:
+        """Leave on disk only some rows of a table, chosen by key or source. Deleting would only mark the others."""
+        if (table := self._table(name)) is None:
+            shutil.rmtree(self._path(name), ignore_errors=True)
+            return
+        query = table.search().select([column for column in _NAMING if column in table.schema.names])
+        batches = query.with_row_id(True).limit(None).to_batches(_BATCH)
+        gone = [row for batch in batches for row in batch["_rowid"].filter(pc.invert(kept(batch))).to_pylist()]
+        self._upkeep(name, table).erase(gone)
+
+    def read(self, name: str, columns: list[str] | None, where: str = "") -> Iterator[rows.Row]:
+        for batch in self._batches(name, columns, where):
+            yield from batch.to_pylist()
+
+    def _batches(
+        self, name: str, columns: list[str] | None, where: str = "", size: int = _BATCH
+    ) -> Iterator[pa.RecordBatch]:
+        if (table := self._table(name)) is not None:
+            query = table.search().limit(None)
+            query = query.select(columns) if columns else query
+            yield from (query.where(where) if where else query).to_batches(size)
+
+    def _put(self, name: str, data: pa.Table) -> None:
+        if not len(data):
+            return
+        table = self._table(name)
+        with commits.committing(self._path(name)):
+            if table is None:
+                self._connection.create_table(self._stored_as(name), data)
+                return
+            merge = table.merge_insert(_KEYS.get(name, "id"))
+            merge.when_matched_update_all().when_not_matched_insert_all().execute(data)
+        self._upkeep(name, table).after_commit()
+
+    def _delete(self, name: str, column: str, values: Collection[str]) -> None:
+        table = self._table(name)
+        # Deleting nothing would still make a new version.
+        if values and table is not None and table.count_rows(among(column, values)):
+            with commits.committing(self._path(name)):
+                table.delete(among(column, values))
+            self._upkeep(name, table).after_commit()
+
+    def _upkeep(self, name: str, table: lancedb.table.Table) -> Upkeep:
+        keys = ["id", "source"] if name.startswith("tracks") else [_KEYS.get(name, "id")]
+        return Upkeep(table, self._path(name), keys)
+
+    def _try_reading(self, name: str) -> None:
+        """Opens each file of a table's latest version."""
+        table = lancedb.connect(self.folder).open_table(name)
+        table.search().select([_KEYS.get(name, "id")]).limit(None).to_arrow()
+        for index in table.list_indices():
+            table.count_rows(f"{index.columns[0]} > ''")
+
+    def _table(self, name: str) -> lancedb.table.Table | None:
+        name = self._stored_as(name)
+        tables = self._tables
+        # A table whose creation was interrupted has a folder but no version.
+        if name not in tables and self._path(name).exists():
+            connection = self._connection
+            if commits.manifests(self._path(name)):
+                tables[name] = connection.open_table(name)
+        return tables.get(name)
+
+    def _stored_as(self, name: str) -> str:
+        return name
+
+    def _path(self, name: str) -> Path:
+        return self.folder / f"{self._stored_as(name)}.lance"
+
+    @cached_property
+    def _connection(self) -> lancedb.DBConnection:
+        # After a power cut, the first to read may have a torn commit to take back.
+        if commits.is_open(self.folder):
+            with suppress(OSError), writer.lock(self.folder, patience=0):
+                commits.conclude(self.folder, self._try_reading)
+        return lancedb.connect(self.folder, read_consistency_interval=timedelta(0))
+
+
+def among(column: str, values: Collection[str] | None) -> str:
+    if values is None:
+        return ""
+    quoted = ", ".join("'" + value.replace("'", "''") + "'" for value in values)
+    return f"{column} IN ({quoted})" if values else "false"

@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
 import tomllib
 from importlib.metadata import packages_distributions
 from itertools import takewhile
@@ -67,20 +68,21 @@ def test_it_indexes_and_serves_elsewhere_with_no_torch_and_no_connection(install
     (installed / "roadsift/web/static/installed.txt").write_text("not the checkout")
     program, footage = installed / "bin/roadsift", ROOT / "tests/fixtures/footage/yard"
     subprocess.run([program, "index", footage, "--device", "cpu"], check=True, **there)
-    assert (tmp_path / "log").read_text().split() == ["started"] * 2  # the command and its worker
     with subprocess.Popen([program, "serve", "--port", "0", "--json"], **there) as server:
         try:
             told = json.loads("".join(takewhile(lambda line: line != "}\n", server.stdout)) + "}")
             with httpx2.Client(base_url=told["url"], timeout=180, trust_env=False) as site:
                 hit = site.get("api/search?q=a+white+car").json()[0]
                 page, own = site.get("/").text, site.get("static/installed.txt").text
+                while site.get("api/jobs").json()["warming"]["state"] == "running":
+                    time.sleep(0.1)
         finally:
             server.send_signal(signal.SIGINT)
             (installed / "roadsift/web/static/installed.txt").unlink()
     assert (told["url"], told["token"], server.returncode) == (f"http://127.0.0.1:{told['port']}/", None, 0)
     assert (hit["colour"], hit["type"], own) == ("white", "car", "not the checkout")
     assert "main.js" in page
-    assert set((tmp_path / "log").read_text().splitlines()) <= {"started", "import huggingface_hub None"}
+    assert (tmp_path / "log").read_text().splitlines() == ["started"] * 3  # index, its worker and serve
 
 
 def test_every_import_is_a_declared_dependency():

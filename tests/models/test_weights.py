@@ -45,11 +45,11 @@ def test_a_missing_default_is_named_with_the_way_to_supply_them_all(cache):
         fetch(DEFAULT_MODELS.detector, Progress())
     assert "set ROADSIFT_MODELS" in str(refused.value)
     for model in DEFAULTS.values():
-        assert f"{model.name} --revision {model.revision} --local-dir models/{model.name}\n" in str(refused.value)
+        assert f"{model.name} --revision {model.revision} --local-dir models/{model.name}" in str(refused.value)
 
 
 def test_another_missing_model_is_named(cache):
-    with pytest.raises(RoadsiftError, match=r"(?s)someone/clip is not on this machine.*models/someone/clip"):
+    with pytest.raises(RoadsiftError, match=r"someone/clip is not on this machine.*models/someone/clip"):
         pin("someone/clip")
     with pytest.raises(RoadsiftError, match=r"someone/clip is not on this machine.*hub's cache"):
         fetch(ModelRef("someone/clip", "a" * 40), Progress())

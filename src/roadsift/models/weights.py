@@ -62,10 +62,12 @@ def _supplied(name: str) -> Path | None:
 
 
 def _how_to_supply(models: list[ModelRef]) -> str:
-    commands = (f"  hf download {one.name} --revision {one.revision} --local-dir models/{one.name}" for one in models)
+    commands = (f"hf download {one.name} --revision {one.revision} --local-dir models/{one.name}" for one in models)
     now = f" It is now {os.environ[_SUPPLY]}." if os.environ.get(_SUPPLY) else ""
-    then = f"Then copy the folder `models` to this machine, and set {_SUPPLY} to its path.{now}"
-    return "\n".join(["To supply it from a folder, run this on a machine with a connection:", *commands, then])
+    return (
+        f"To supply it from a folder, run `{'; '.join(commands)}` on a machine with a connection. "
+        f"Then copy the folder `models` to this machine, and set {_SUPPLY} to its path.{now}"
+    )
 
 
 def _advice(model: ModelRef) -> str:

@@ -20,11 +20,11 @@ from pathlib import Path
 from random import Random
 from typing import Any
 
-import mishaps
+import upsets
 from forking import Fork, apart, command
 from harness import Figure
-from mishaps import Mishap
 from ordeals import Ordeal, contents, differences, prepare, scale_down, search
+from upsets import Mishap
 
 import roadsift.inference.text  # noqa: F401  (once here, and not in each fork)
 
@@ -197,7 +197,7 @@ def _main(data: str, scratch: str, counts: dict[str, int], is_quick: bool, seed:
                 one for ordeal in ordeals for one in apart(partial(_after_every_commit, ordeal, folder, recordings))
             ]
         else:
-            some = list(bench.run(ordeals, getattr(mishaps, name)(folder, random), count))
+            some = list(bench.run(ordeals, getattr(upsets, name)(folder, random), count))
         found[name] = list(map(asdict, some))
     print(json.dumps(found))
 

@@ -4,7 +4,6 @@ import io
 import os
 import random
 import shutil
-import signal
 import subprocess
 import sys
 import time
@@ -14,13 +13,13 @@ from datetime import datetime
 from itertools import count, cycle, islice, product
 from pathlib import Path
 
-import lancedb
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from city import CAMERAS, FILES_A_VIEW, city, clips, photos
 from exact import Exact
 from harness import Figure, roadsift
+from lancedb import connect
 from PIL import Image
 from sentences import labelled
 from serving import Client, RefusedError, percentile, served, timed
@@ -61,7 +60,7 @@ def crowd(data: Path, scratch: Path, kept: Path, size: int = TRACKS, seconds: fl
     source, path = city(data, kept, size), scratch / "library"
     shutil.copytree(source.path, path, copy_function=_shared, ignore=shutil.ignore_patterns(CLIPS))
     queries = [query for some in _queries(data, source).values() for query in some]
-    table = lancedb.connect(path).open_table(tracks_table(source._store.models))
+    table = connect(path).open_table(tracks_table(source._store.models))
     began, failures, commits = table.version, [], set()
 
     def search(number: int) -> list[float]:
@@ -79,6 +78,8 @@ def crowd(data: Path, scratch: Path, kept: Path, size: int = TRACKS, seconds: fl
     with served(path) as server, ThreadPoolExecutor(_CLIENTS) as pool:
         command = [sys.executable, "-c", "import large, sys; large.keep_indexing(*sys.argv[1:])", data, path]
         with subprocess.Popen(command, cwd=Path(__file__).parent, stderr=subprocess.PIPE, text=True) as writer:
+            while table.list_versions()[-1]["version"] == began and writer.poll() is None:
+                time.sleep(1)
             until = time.monotonic() + seconds
             searching = [pool.submit(search, number) for number in range(_CLIENTS)]
             while time.monotonic() < until:
@@ -86,7 +87,7 @@ def crowd(data: Path, scratch: Path, kept: Path, size: int = TRACKS, seconds: fl
                 commits |= {(one["version"], one["metadata"].get("total_fragments")) for one in table.list_versions()}
             times = np.hstack([one.result() for one in searching])
             failures += [] if writer.poll() is None else [f"Indexing stopped: {writer.stderr.read()[-500:]}"]
-            writer.send_signal(signal.SIGINT)
+            writer.terminate()
             writer.communicate()
         shown = sum(camera["tracks"] for camera in Client(server.port).get("cameras"))
         fragments = [int(held) for version, held in sorted(commits) if version >= began]
@@ -100,7 +101,7 @@ def crowd(data: Path, scratch: Path, kept: Path, size: int = TRACKS, seconds: fl
 
 
 def keep_indexing(data: str, path: str) -> None:
-    """Until it is interrupted. Twenty clients leave it a share of the cores, so it compacts more often than usual."""
+    """Until it is stopped. Twenty clients leave it a share of the cores, so it compacts more often than usual."""
     from roadsift.store import upkeep
 
     upkeep._EVERY = 4

@@ -9,7 +9,7 @@ _KEPT = 0.45
 """The share of a query's values that is compared. The small ones would add more noise than they tell."""
 _GAIN = 1.4
 """The values of embeddings are correlated, so signs that agree say this much more than they would by themselves."""
-_BLOCK = 2**17
+_BLOCK = 3 * 2**15
 """Words at a time, so that they stay in the processor's cache."""
 
 
@@ -36,11 +36,15 @@ class Probe:
 
     def products(self, signs: np.ndarray, sizes: np.ndarray) -> np.ndarray:
         """With the vectors of a sketch."""
-        differing, step = np.empty(len(sizes), np.uint16), _BLOCK // len(signs)
-        for first in range(0, len(sizes), step):
-            words = signs[:, first : first + step] ^ self.signs
-            words &= self.kept
-            np.add.reduce(np.bitwise_count(words), 0, np.uint16, differing[first : first + step])
+        # A few whole rows at a time, in one buffer, is several times as quick as blocks of columns.
+        step = min(max(_BLOCK // max(len(sizes), 1), 1), len(signs))
+        differing, buffer = np.zeros(len(sizes), np.uint16), np.empty((step, len(sizes)), np.uint64)
+        for first in range(0, len(signs), step):
+            some = slice(first, first + step)
+            words = np.bitwise_xor(signs[some], self.signs[some], out=buffer[: len(signs[some])])
+            words &= self.kept[some]
+            # Bytes are summed quickest, and hold the counts of three words.
+            differing += np.add.reduce(np.bitwise_count(words), 0, np.uint8 if step <= 3 else np.uint16)
         return (differing * np.float32(-2 * self.size) + np.float32(self.count * self.size)) * sizes
 
 

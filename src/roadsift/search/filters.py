@@ -4,12 +4,13 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import TypedDict
+from zoneinfo import ZoneInfo
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from roadsift.errors import UsageError
-from roadsift.footage.times import parse_time, zone_named
+from roadsift.footage.times import parse_time
 from roadsift.language.motions import Motion
 from roadsift.language.reading import read
 from roadsift.models.folder import read_config
@@ -118,7 +119,7 @@ def _instant(moment: Moment, timeline: Timeline, cameras: list[str]) -> datetime
     if moment is None:
         return None
     zones = sorted({zone for name in cameras or timeline.cameras for zone in timeline.zones[name]}) or ["UTC"]
-    readings = {parse_time(moment, zone_named(zone)) for zone in zones}
+    readings = {parse_time(moment, ZoneInfo(zone)) for zone in zones}
     if len(readings) > 1:
         raise UsageError(
             f"The cameras are in several time zones ({', '.join(zones)}), so '{moment}' is ambiguous. "

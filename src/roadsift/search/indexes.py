@@ -20,7 +20,7 @@ from roadsift.store.shelf import Arrays, Recipe, Shelf
 from roadsift.store.timeline import Timeline
 
 # Raise it when what is saved changes.
-_LAYOUT = 1
+_LAYOUT = 2
 _BATCH = 256
 _LEVELS = 32767
 _AXES, _SAMPLE = 48, 2048
@@ -120,7 +120,8 @@ class Vectors:
             if id(axes) not in asked:
                 asked[id(axes)] = (along := axes @ query), Probe.of(query - along @ axes)
             along, probe = asked[id(axes)]
-            return along @ picked(mains, some) + probe.products(picked(signs, some), sizes[some]) + centre @ query
+            chosen = mains[some] if isinstance(some, slice) else mains.take(some, 0)
+            return chosen @ along + probe.products(picked(signs, some), sizes[some]) + centre @ query
 
         return lambda slots: self.sketches.gathered(slots, estimate)
 
@@ -155,7 +156,8 @@ class Vectors:
         for some in batched(slots):
             mains = (deviations := self[some] - centre) @ axes.T
             pieces.append((mains.T, *sketched(deviations - mains @ axes)))
-        return centre, axes, *side_by_side(pieces)
+        mains, signs, sizes = side_by_side(pieces)
+        return centre, axes, mains.T.copy(), signs, sizes
 
 
 def side_by_side(pieces: list[tuple[np.ndarray, ...]]) -> list[np.ndarray]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -88,8 +88,7 @@ def look_parts(look: Look, probabilities: Callable[[str], np.ndarray], leads: di
     """`probabilities` gives those of each "colour" or each "type" for each track."""
     words = worded(f'"{look.phrase}"', (leads[look.phrase] - _LEAD) / _SOFTNESS) if look.says_more else None
     if look.colours:
-        weights = [_colour_weights(look.colours), np.ones(len(COLOURS)), np.isin(COLOURS, look.colours)]
-        fit, total, share = np.array(weights, np.float32) @ probabilities("colour").T
+        fit, total, share = _colour_weights(look.colours) @ probabilities("colour").T
         fit += _UNKNOWN_COLOUR * (total == 0)
         yield _probable(" or ".join(look.colours), fit, _BESIDE_WORDS if words else 1.0, share < SURE)
     if look.types:
@@ -128,10 +127,12 @@ def _probable(name: str, fit: np.ndarray, weight: np.ndarray | float, weak: np.n
     return Part(name, fit, weight * np.log1p((1 - _DOUBT) * (np.minimum(fit, 1) - 1)), weak)
 
 
-def _colour_weights(wanted: Sequence[str]) -> np.ndarray:
-    """How much each of COLOURS counts towards any of those wanted."""
+@lru_cache
+def _colour_weights(wanted: tuple[str, ...]) -> np.ndarray:
+    """What each of COLOURS counts towards: those wanted or their kin, any colour, and just those wanted."""
     kinship = np.eye(len(COLOURS), dtype=np.float32)
     for pair, weight in _KIN_COLOURS.items():
         one, other = map(COLOURS.index, pair)
         kinship[one, other] = kinship[other, one] = weight
-    return kinship[np.isin(COLOURS, wanted)].max(0)
+    is_wanted = np.isin(COLOURS, wanted)
+    return np.array([kinship[is_wanted].max(0), np.ones(len(COLOURS)), is_wanted], np.float32)

@@ -16,11 +16,12 @@ Term = Callable[[np.ndarray, bool], np.ndarray]
 
 EXACT_UP_TO = 2048
 CORES = os.cpu_count() or 1
-_FIRST_ROUND, _MOST = 224, 6144
+_FIRST_ROUND, _MOST = 224, 4096
 """How many are scored exactly, beyond twice the hits."""
 _SETTLED = 0.05
 """A round that brings no more than this share of the hits is the last."""
-_SAMPLE = 4096
+_SAMPLE, _RUN = 4096, 8
+"""The sample is drawn in runs of slots, which are quicker to read."""
 _CHUNK = 2**17
 
 _POOL = ThreadPoolExecutor(min(CORES, 8), thread_name_prefix="scan")
@@ -30,7 +31,7 @@ def shortlist(terms: Sequence[Term], chosen: np.ndarray, count: int) -> np.ndarr
     """Slots of a mask, in order, among which are the best `count` or nearly all of them."""
     if np.count_nonzero(chosen) <= EXACT_UP_TO + count:
         return np.flatnonzero(chosen)
-    promising = _promising(terms, chosen, _MOST + 2 * count)
+    promising = _promising(terms, chosen, count)
     slots, scores, first, last = promising[:0], np.empty(0, np.float32), 0, _FIRST_ROUND + 2 * count
     while first < len(promising):
         more, theirs = _reaching(terms, np.sort(promising[first:last]), _nth_best(scores, count), is_rough=False)
@@ -42,27 +43,33 @@ def shortlist(terms: Sequence[Term], chosen: np.ndarray, count: int) -> np.ndarr
     return np.sort(slots[scores >= _nth_best(scores, count)])
 
 
-def _promising(terms: Sequence[Term], chosen: np.ndarray, count: int) -> np.ndarray:
-    """About `count` slots, by their estimates, best first."""
-    total, least = np.count_nonzero(chosen), -np.inf
+def _promising(terms: Sequence[Term], chosen: np.ndarray, hits: int) -> np.ndarray:
+    """The slots to score exactly, best first by their estimates. A sample tells how low those may be."""
+    total, count, least = int(np.count_nonzero(chosen)), _MOST + 2 * hits, -np.inf
     if total > 8 * _SAMPLE:
-        drawn = np.random.default_rng(0).integers(len(chosen), size=min(_SAMPLE * len(chosen) // total, 32 * _SAMPLE))
-        drawn = np.unique(drawn[chosen[drawn]])
-        least = _nth_best(_reaching(terms, drawn, least, is_rough=True)[1], 8 + count * len(drawn) // total)
+        runs = np.random.default_rng(0).integers(len(chosen) // _RUN, size=_SAMPLE * len(chosen) // total // _RUN)
+        drawn = (np.unique(runs)[:, None] * _RUN + np.arange(_RUN)).ravel()
+        drawn = drawn[chosen[drawn]]
+        least = _nth_best(_reaching(terms, drawn, least, is_rough=True)[1], _RUN + count * len(drawn) // total)
+    slots, scores = _scanned(terms, chosen, least)
+    if len(slots) < _FIRST_ROUND + 2 * hits:
+        slots, scores = _scanned(terms, chosen, -np.inf)
+    best = np.argpartition(-scores, count)[:count] if count < len(scores) else np.arange(len(scores))
+    return slots[best[np.argsort(-scores[best], kind="stable")]]
 
+
+def _scanned(terms: Sequence[Term], chosen: np.ndarray, least: float) -> tuple[np.ndarray, np.ndarray]:
     def of_chunk(first: int) -> tuple[np.ndarray, np.ndarray]:
         wanted = chosen[first : first + _CHUNK]
-        # A run of slots is scored without picking its rows, which is quicker even if some are not wanted.
-        if 2 * np.count_nonzero(wanted) > len(wanted):
+        # A run of slots is scored without picking its rows, which is quicker even if most are not wanted.
+        if 4 * np.count_nonzero(wanted) > len(wanted):
             return _reaching(terms, np.arange(first, first + len(wanted)), least, True, wanted)
         return _reaching(terms, first + np.flatnonzero(wanted), least, True)
 
-    if 8 * total < _CHUNK:
-        slots, scores = _reaching(terms, np.flatnonzero(chosen), least, is_rough=True)
-    else:
-        slots, scores = map(np.concatenate, zip(*_POOL.map(of_chunk, range(0, len(chosen), _CHUNK)), strict=True))
-    best = np.argpartition(-scores, count)[:count] if count < len(scores) else np.arange(len(scores))
-    return slots[best[np.argsort(-scores[best], kind="stable")]]
+    if 8 * np.count_nonzero(chosen) < _CHUNK:
+        return _reaching(terms, np.flatnonzero(chosen), least, is_rough=True)
+    slots, scores = zip(*_POOL.map(of_chunk, range(0, len(chosen), _CHUNK)), strict=True)
+    return np.concatenate(slots), np.concatenate(scores)
 
 
 def _reaching(

@@ -52,12 +52,17 @@ class Mirror:
         self.lineage.latest = self._token = object()
 
     def find(self, stamps: np.ndarray) -> np.ndarray:
-        """The slot of each, or -1. What a commit names is mostly recent, so it is sought there first."""
-        first = max(self.size - _RECENT, 0) if len(stamps) < _RECENT else 0
-        found = positions(stamps, self.stamps[first:]).astype(int)
-        older = np.flatnonzero((found < 0) & (stamps != 0))
-        found += first
-        found[older] = positions(stamps[older], self.stamps[:first]) if first and len(older) else -1
+        """The slot of each, or -1. They are first sought where they mostly are, to spare hashing the whole table."""
+        if len(stamps) < _RECENT:
+            first = max(self.size - _RECENT, 0)
+            found = positions(stamps, self.stamps[first:]).astype(int)
+            found[found >= 0] += first
+        else:
+            run = self.stamps[(first := int(np.append(self.stamps == stamps[0], True).argmax())) :][: len(stamps)]
+            found, same = np.full(len(stamps), -1), np.flatnonzero(run == stamps[: len(run)])
+            found[same] = first + same
+        if len(others := np.flatnonzero((found < 0) & (stamps != 0))):
+            found[others] = positions(stamps[others], self.stamps)
         found[stamps == 0] = -1
         return found
 

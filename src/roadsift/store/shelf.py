@@ -24,6 +24,8 @@ Arrays = Sequence[np.ndarray]
 
 SAVED_FROM = 2048
 """Rows. Fewer are quickly worked out again."""
+_PICKED_BELOW = 3
+"""Going through a run of rows is quicker than picking more than one in so many."""
 _BITS = 15
 _MOST = 1 << _BITS
 # Parts are merged up to these sizes. A reader makes searches wait meanwhile, and so does less.
@@ -65,9 +67,11 @@ class _Part:
     def read(self, file: pa.NativeFile, rows: np.ndarray) -> np.ndarray:
         """Mapping the file would be slower for scattered rows, and would count as the process's memory."""
         (blank,) = self.arrays
-        first, edges = file.size() - len(self.slots) * blank.nbytes, np.flatnonzero(np.diff(rows, prepend=-2) != 1)
-        sizes, places = np.diff(edges, append=len(rows)) * blank.nbytes, first + rows[edges].astype(int) * blank.nbytes
-        content = b"".join(map(file.read_at, sizes.tolist(), places.tolist()))
+        first = file.size() - len(self.slots) * blank.nbytes
+        if isinstance(run := run_of(rows), slice):
+            content = file.read_at(len(rows) * blank.nbytes, first + run.start * blank.nbytes)
+        else:
+            content = b"".join([file.read_at(blank.nbytes, first + row * blank.nbytes) for row in rows.tolist()])
         return np.frombuffer(content, blank.dtype).reshape(len(rows), -1)
 
 
@@ -102,10 +106,10 @@ class Shelf:
         """A number for each slot, from each part's arrays and some of its rows."""
         values = np.zeros(len(slots), np.float32)
         for where, part, rows in self.grouped(slots):
-            first, last = int(rows.min()), int(rows.max()) + 1
-            # Going through a run of rows is quicker than picking a good share of them.
-            if isinstance(run_of(rows), slice) or 4 * len(rows) < last - first:
-                values[where] = compute(part.arrays, run_of(rows))
+            if isinstance(run := run_of(rows), slice):
+                values[where] = compute(part.arrays, run)
+            elif _PICKED_BELOW * len(rows) < (last := int(rows.max()) + 1) - (first := int(rows.min())):
+                values[where] = compute(part.arrays, rows)
             else:
                 values[where] = compute(part.arrays, slice(first, last))[rows - first]
         return values

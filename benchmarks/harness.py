@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from dataclasses import dataclass
+from decimal import Decimal
 from pathlib import Path
 
 HERE = Path(__file__).parent
@@ -25,9 +26,19 @@ class Figure:
             self.at_most is None or self.value <= self.at_most
         )
 
+    def cells(self) -> dict[str, str]:
+        limits = ("≥", self.at_least), ("≤", self.at_most)
+        goal = ", ".join(f"{sign} {readable(limit)}" for sign, limit in limits if limit is not None)
+        goal += " **missed**" * (not self.met)
+        return {"Measure": self.measure, "Result": readable(self.value), "Goal": goal, "Note": self.beside}
+
     def row(self) -> str:
-        goals = [f"{sign} {goal:g}" for sign, goal in (("≥", self.at_least), ("≤", self.at_most)) if goal is not None]
-        return f"| {self.measure} | {self.value:.3g} | {', '.join(goals)}{' MISSED' * (not self.met)} | {self.beside} |"
+        return f"| {' | '.join(self.cells().values())} |"
+
+
+def readable(value: float, digits: int = 3) -> str:
+    """With no exponent, and every digit before the point."""
+    return f"{value:,.0f}" if abs(value) >= 10 ** (digits - 1) else f"{Decimal(f'{value:.{digits}g}'):f}"
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,8 @@ import pytest
 
 from roadsift.indexing.evidence import weigh
 from roadsift.indexing.following import follow
-from roadsift.indexing.spans import Sample, Span
+from roadsift.indexing.glimpses import Sample
+from roadsift.indexing.spans import Span
 from roadsift.inference.detections import KINDS, Detections
 from roadsift.tracks.path import KeyFrames
 

@@ -116,3 +116,14 @@ def test_a_burnt_in_clock_soon_stops_waking_the_detector_but_a_car_does(engine, 
         calls = np.array([one.samples[-1].time for one in spans])
     assert ((calls > 60) & (calls < 120)).sum() <= 15
     assert (calls > 120.5).sum() >= 8
+
+
+def test_a_car_in_view_for_half_a_second_between_key_frames_is_found(library, overhead, tmp_path):
+    dash = [overhead[round(number)] for number in np.linspace(57, 106, 12)]
+    # Each comes at another phase of the glances, and well inside a group of 75 frames.
+    groups = [[overhead[EMPTY]] * wait + dash + [overhead[EMPTY]] * (63 - wait) for wait in range(40, 46)]
+    pictures = [picture for group in groups for picture in group]
+    tracks = tracks_of(library, tmp_path, pictures, fps=25, codec_options={"g": "75"})
+    assert [track.offset // 3 for track in tracks] == [*range(6)]
+    assert all(1.5 < track.offset % 3 < 2.2 for track in tracks)
+    assert {(track.colour, track.type) for track in tracks} == {("white", "car")}

@@ -64,7 +64,7 @@ class Frame:
         name = decoded.format.name
         if name not in _LUMA_FIRST or decoded.planes[0].line_size < 0:
             return cv2.cvtColor(self.rgb(width, height), cv2.COLOR_RGB2GRAY)
-        grey = _shrink(_luma(decoded), *size)
+        grey = shrunk(_luma(decoded), *size)
         if name != "gray" and decoded.color_range != ColorRange.JPEG:
             grey = cv2.LUT(grey, _FULL_RANGE)
         return np.ascontiguousarray(self._canvas.upright(grey))
@@ -82,7 +82,7 @@ def _luma(frame: av.VideoFrame) -> np.ndarray:
     return rows.reshape(plane.height, plane.line_size)[:, : plane.width]
 
 
-def _shrink(grey: np.ndarray, width: int, height: int) -> np.ndarray:
+def shrunk(grey: np.ndarray, width: int, height: int) -> np.ndarray:
     # OpenCV vectorises area averaging only for exact halving: two halvings beat one quartering sixfold.
     while (rows := len(grey)) > 2 * height and (columns := grey.shape[1]) > 2 * width:
         if rows % 2 or columns % 2:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from roadsift.inference.detections import KINDS, PERSON, TWO_WHEELERS, VEHICLES
+from roadsift.inference.detections import KINDS, OTHER, PERSON, TWO_WHEELERS, VEHICLES
 from roadsift.tracks.boxes import centres, sizes
 from roadsift.tracks.labels import TYPES
 from roadsift.tracks.path import KeyFrames
@@ -52,6 +52,8 @@ def weigh(kinds: np.ndarray, path: KeyFrames, is_whole: bool) -> Evidence | None
     """The evidence from a pass's detections, (n, len(KINDS)); None if it is not worth a look."""
     vehicle, mean = np.sort(kinds[:, VEHICLES].sum(1))[::-1], kinds.mean(0)
     if len(vehicle) == 1:
+        if is_whole and mean[OTHER] >= _SURE_IN_A_PHOTO:
+            return _by_look_alone(mean, path.boxes)
         return Evidence(mean, 0.5) if is_whole and vehicle[0] >= _SURE_AT_ONCE else None
     # The best quarter, because a vehicle is small or half hidden for much of its pass.
     if vehicle[: max(2, len(vehicle) // 4)].mean() >= _SURE:
@@ -63,7 +65,7 @@ def weigh(kinds: np.ndarray, path: KeyFrames, is_whole: bool) -> Evidence | None
     if travels and distance >= _RIDING * sizes(path.boxes)[:, 1].mean() * np.ptp(path.times) and vehicle[0] >= 0.5:
         return Evidence(mean, 0.5)
     afoot = mean[PERSON] > 2 * mean[TWO_WHEELERS].sum() and mean.argmax() == PERSON
-    if afoot or (kinds.sum(1) >= _SURE).sum() < 2:
+    if afoot or (kinds.sum(1) >= _SURE).sum() < min(2, len(kinds) - 1):
         return None
     return Evidence(mean, 0.9) if travels else _by_look_alone(mean, path.boxes)
 

@@ -6,8 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from roadsift.indexing.flow import carry
-from roadsift.indexing.passes import Pass, Sighting, stretch
-from roadsift.indexing.spans import Sample, Span
+from roadsift.indexing.glimpses import Sample
+from roadsift.indexing.passes import LONGEST_REACH, Pass, Sighting, are_slivers, stretch
+from roadsift.indexing.spans import Span
 from roadsift.indexing.views import qualities
 from roadsift.tracks.boxes import best_pairs, centres, clipped, covered, edges_touched, iou
 
@@ -15,7 +16,7 @@ _SURE = 0.7
 """A detection this sure may start a pass. A less sure one can only carry one on."""
 _MATCH, _UNSURE_MATCH, _PARKED_MATCH = 0.3, 0.45, 0.5
 _WITHIN = 0.65
-_QUIET = 0.5
+_QUIET, _BRIEF = 0.5, 0.35
 
 
 def follow(spans: Iterable[Span]) -> Iterator[Pass]:
@@ -26,6 +27,9 @@ def follow(spans: Iterable[Span]) -> Iterator[Pass]:
         if span.after_cut or span.after_gap:
             yield from (one for one in live if span.after_cut or not one.is_parked)
             live, earlier = [one for one in live if span.after_gap and one.is_parked], []
+        gone = [one for one in live if one.is_gone(span.samples[-1].time)]
+        yield from gone
+        live = [one for one in live if one not in gone]
         if earlier and len(span.samples) > 1 and span.samples[0].time - earlier[-1].time > _QUIET:
             # The samples between were dropped because nothing changed, so what was there has stood.
             earlier, span = span.samples[:1], replace(span, samples=span.samples[1:])
@@ -33,9 +37,7 @@ def follow(spans: Iterable[Span]) -> Iterator[Pass]:
                 if not one.misses:
                     one.rest_until(earlier[0])
         live += _Step(live, span, earlier).run()
-        now, earlier = span.samples[-1].time, span.samples
-        yield from (one for one in live if one.is_gone(now))
-        live = [one for one in live if not one.is_gone(now)]
+        earlier = span.samples
     yield from live
 
 
@@ -59,13 +61,16 @@ class _Step:
         matches = self._match()
 
         new = [j for j in np.flatnonzero(self.strength >= _SURE).tolist() if j not in matches.values()]
-        history = self.earlier + self.span.samples
+        reached = [one for one in self.earlier[:-1] if self.now.time - one.time <= LONGEST_REACH]
+        history = reached + samples
         backward, held = carry(self.boxes[new], np.zeros((len(new), 2)), history[::-1], self.size)
         # Flow that fails forwards, as when a vehicle has only half entered, often holds backwards.
         lost = [i for i, one in enumerate(self.moving) if one not in matches]
         meeting = self._meeting(forward[lost, None], backward[None, :, len(samples) - 1 :: -1])
         matches |= {self.moving[lost[a]]: new[b] for a, b in best_pairs(meeting * (meeting >= _MATCH))}
         matches |= self._overtaken(matches)
+        if self.now.time - samples[0].time <= _BRIEF:
+            matches |= self._dashed(matches)
 
         sightings = self._sightings()
         for one in self.live:
@@ -82,15 +87,18 @@ class _Step:
 
     def _match(self) -> dict[Pass, int]:
         """Pair passes with detections, each at the place flow gives or, if it is parked, where it stood."""
-        moved, stood = np.zeros((2, len(self.live), len(self.boxes)))
+        flowed, entering, parked = np.zeros((3, len(self.live), 1, 4))
+        has_left = np.zeros((len(self.live), len(self.boxes)), bool)
+        slivers = are_slivers(self.boxes, self.size)
         for i, one in enumerate(self.live):
             if one in self.moving:
-                moved[i] = iou(clipped(one.box, *self.size), self.boxes)
+                flowed[i], has_left[i] = one.box, one.has_left(slivers, self.vehicle)
                 if not one.is_parked:
-                    moved[i] = np.maximum(moved[i], iou(one.entering_box, self.boxes))
-                moved[i] *= ~one.has_left(self.boxes, self.vehicle)
+                    entering[i] = one.entering_box
             if one.is_parked and one.is_still_there(self.now):
-                stood[i] = iou(one.known_box, self.boxes)
+                parked[i] = one.known_box
+        moved = np.maximum(iou(clipped(flowed, *self.size), self.boxes), iou(entering, self.boxes)) * ~has_left
+        stood = iou(parked, self.boxes)
         moved *= moved >= np.where(self.strength >= _SURE, _MATCH, _UNSURE_MATCH)
         stood *= stood >= _PARKED_MATCH
         # In a tie, a detection goes to the pass that is better established and was seen more lately.
@@ -107,7 +115,17 @@ class _Step:
         free = [j for j in np.flatnonzero(self.vehicle >= _SURE).tolist() if j not in matches.values()]
         fits = [iou(one.headed_for(self.now.time)[:, None], self.boxes[free]).max(0, initial=0) for one in lost]
         fit = np.reshape(fits, (len(lost), len(free)))
-        found = {lost[a]: free[b] for a, b in best_pairs(fit * (fit >= _UNSURE_MATCH))}
+        return self._leapt(lost, free, fit * (fit >= _UNSURE_MATCH))
+
+    def _dashed(self, matches: dict[Pass, int]) -> dict[Pass, int]:
+        """Pair what is left by colour and size. Flow cannot keep up with what crosses the picture in a second."""
+        lost = [one for one in self.moving if one not in matches and one.has_just_gone(self.now)]
+        free = [j for j in np.flatnonzero(self.strength >= _SURE).tolist() if j not in matches.values()]
+        fits = [[one.resembles(self.boxes[j], self.span.picture) for j in free] for one in lost]
+        return self._leapt(lost, free, np.reshape(fits, (len(lost), len(free))))
+
+    def _leapt(self, lost: list[Pass], free: list[int], fit: np.ndarray) -> dict[Pass, int]:
+        found = {lost[a]: free[b] for a, b in best_pairs(fit)}
         for one, j in found.items():
             one.leap(self.boxes[j], self.now)
         return found

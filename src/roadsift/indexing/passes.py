@@ -8,15 +8,15 @@ import cv2
 import numpy as np
 
 from roadsift.indexing.change import likeness
-from roadsift.indexing.spans import Sample
+from roadsift.indexing.glimpses import Sample
 from roadsift.indexing.views import BestViews
 from roadsift.inference.detections import VEHICLES
-from roadsift.tracks.boxes import centres, clipped, covered, sides_at_edge, sizes
+from roadsift.tracks.boxes import areas, centres, clipped, covered, sides_at_edge, sizes
 from roadsift.tracks.path import KeyFrames
 
 _MOST_MISSES = 5
-_LONGEST_HIDING = 120.0
-"""Seconds for which a parked vehicle may be hidden."""
+_LONGEST_HIDING, _LONGEST_LOSS = 120.0, 3.3
+"""Seconds for which a parked vehicle may be hidden, and a moving one."""
 _PARKED_AFTER = 1.0
 _SHIFT = 0.15
 """A thing stands still while its centre stays within this share of its size."""
@@ -27,8 +27,10 @@ _SLIVER = 0.35
 _PACES = np.array([0.6, 0.8, 1.0, 1.3])
 """By perspective, a steady vehicle's pace in the picture falls or rises by about these factors between detections."""
 _SURE_VEHICLE, _NO_VEHICLE = 0.7, 0.1
-_REACH, _REACH_IF_LARGE, _LARGE = 0.5, 1.0, 64
+_REACH, LONGEST_REACH, _LARGE = 0.5, 1.0, 64
 """Seconds by which flow extends a pass before its first detection and after its last. It is surer of many pixels."""
+_GROWTH, _OTHER_COLOUR = 4.0, 50.0
+"""Two detections are of two things if one has so many times the area, or so many levels more of a colour."""
 _DETECTOR_SAY = 0.7
 """Where flow has held, a sure detection moves the box this share of the way to its own."""
 
@@ -102,7 +104,7 @@ class Pass:
     def is_gone(self, now: float) -> bool:
         if self.is_parked:
             return self.misses > _MOST_MISSES and now - self._seen_at > _LONGEST_HIDING
-        return self.misses > _MOST_MISSES or (self.misses > 0 and not self._in_view(self.box))
+        return self.misses > 0 and (now - self._seen_at > _LONGEST_LOSS or not self._in_view(self.box))
 
     def is_still_there(self, sample: Sample) -> bool:
         """Whether the pixels where it was last seen are as they were."""
@@ -115,17 +117,33 @@ class Pass:
         (before, earlier), (then, box) = self._detected
         return box + np.tile(centres(box) - centres(earlier), 2) * (now - then) / (then - before) * _PACES[:, None]
 
-    def has_left(self, boxes: np.ndarray, vehicle: np.ndarray) -> np.ndarray:
-        """Which detections, with their probabilities of being vehicles, show only where this vehicle was.
+    def has_just_gone(self, sample: Sample) -> bool:
+        """Whether the last call saw it in a place that it has left."""
+        return not (self.misses or self.is_parked or self.is_still_there(sample))
+
+    def resembles(self, box: np.ndarray, picture: np.ndarray) -> float:
+        """From 0 to 1, whether a detection anywhere in the picture may be of this thing."""
+        (_, first), (_, last) = self._detected[0], self._detected[-1]
+        turns_back = (centres(box) - centres(last)) @ (centres(last) - centres(first)) < 0
+        was_cut, is_cut, growth = self._cut.any(), sides_at_edge(box, *self.size).any(), areas(box) / areas(last)
+        resized = (growth > _GROWTH and not was_cut) or (growth < 1 / _GROWTH and not is_cut)
+        # One vehicle may leave as another enters.
+        if turns_back or resized or (was_cut and is_cut and len(self._detected) > 1):
+            return 0.0
+        return max(1 - float(np.abs(_colour(picture, box) - self._paint).max()) / _OTHER_COLOUR, 0)
+
+    def has_left(self, slivers: np.ndarray, vehicle: np.ndarray) -> np.ndarray:
+        """Which detections, given which are slivers and how likely each is a vehicle, show only where this vehicle was.
 
         Flow leaves a box on the picture's edge or on a lamp that the vehicle passed. What the detector makes
         of those would keep it there.
         """
         if self.is_parked or self._sure_sightings < max(2, len(self.kinds) / 2):
-            return np.zeros(len(boxes), bool)
+            return np.zeros(len(vehicle), bool)
         # A large thing of another kind may be a car seen from above.
-        halted = np.abs(self.speed).max() < _SHIFT * sizes(self.box).mean() and sizes(self.box).max() < _LARGE
-        return (self._is_sliver(boxes) & (vehicle < _SURE_VEHICLE)) | (halted & (vehicle < _NO_VEHICLE))
+        width, height = sizes(self.box).tolist()
+        halted = np.abs(self.speed).max() < _SHIFT * (width + height) / 2 and max(width, height) < _LARGE
+        return (slivers & (vehicle < _SURE_VEHICLE)) | (halted & (vehicle < _NO_VEHICLE))
 
     def coast(self, moved: Stretch) -> None:
         self.speed = _speed(np.vstack([self._latest, moved.rows])[-4:])
@@ -139,6 +157,8 @@ class Pass:
 
     def leap(self, box: np.ndarray, sample: Sample) -> None:
         """Flow has lost it, so it goes straight to its next detection."""
+        if len(self.kinds) == 1:  # Flow was no better on the way to its first.
+            self._rows[0] = self._rows[0][-1:]
         self._coasted = stretch([sample], box[None], np.zeros(1, bool))
         self.speed = _speed(np.vstack([self._rows[-1][-1], self._coasted.rows]))
 
@@ -182,7 +202,7 @@ class Pass:
         self._coasted, self._seen_at, self.misses = NO_STRETCH, sample.time, 0
 
     def _note(self, sighting: Sighting, sample: Sample) -> None:
-        self._patch = self._patch_of(sample)
+        self._patch, self._paint = self._patch_of(sample), _colour(sighting.picture, sighting.box)
         self._cut = sides_at_edge(sighting.box, *self.size)
         self._detected.append((sample.time, sighting.box))
         self.kinds.append(sighting.kinds)
@@ -191,22 +211,30 @@ class Pass:
 
     def _reach(self, rows: np.ndarray, held: np.ndarray, detected_at: float) -> np.ndarray:
         """The rows, leading away from a detection, for as long as they can be believed."""
-        reach = np.where(sizes(rows[:, 2:]).min(1) >= _LARGE, _REACH_IF_LARGE, _REACH)
+        reach = np.where(sizes(rows[:, 2:]).min(1) >= _LARGE, LONGEST_REACH, _REACH)
         believed = held & self._in_view(rows[:, 2:]) & (np.abs(rows[:, 1] - detected_at) <= reach)
-        believed &= ~self._is_sliver(rows[:, 2:]) | (rows[:, 1] == detected_at)
+        believed &= ~are_slivers(rows[:, 2:], self.size) | (rows[:, 1] == detected_at)
         return rows[: np.cumprod(believed).sum()]
 
     def _in_view(self, boxes: np.ndarray) -> np.ndarray:
         return covered(boxes, np.array([0, 0, *self.size])) >= _IN_VIEW
 
-    def _is_sliver(self, boxes: np.ndarray) -> np.ndarray:
-        width, height = sizes(clipped(boxes, *self.size)).T
-        return sides_at_edge(boxes, *self.size)[:, ::2].any(1) & (width < _SLIVER * height)
-
     def _patch_of(self, sample: Sample) -> np.ndarray:
-        box = self.known_box * np.tile(np.divide(sample.grey.shape[::-1], self.size), 2)
-        pixels = cv2.getRectSubPix(sample.grey, sizes(box).clip(1).astype(int).tolist(), centres(box).tolist())
-        return cv2.resize(pixels, (16, 16), interpolation=cv2.INTER_AREA)
+        rows, columns = sample.grey.shape
+        left, top, right, bottom = (self.known_box * ((columns / self.size[0], rows / self.size[1]) * 2)).tolist()
+        size, middle = (max(int(right - left), 1), max(int(bottom - top), 1)), ((left + right) / 2, (top + bottom) / 2)
+        return cv2.resize(cv2.getRectSubPix(sample.grey, size, middle), (16, 16), interpolation=cv2.INTER_AREA)
+
+
+def are_slivers(boxes: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
+    width, height = sizes(clipped(boxes, *size)).T
+    return sides_at_edge(boxes, *size)[:, ::2].any(1) & (width < _SLIVER * height)
+
+
+def _colour(picture: np.ndarray, box: np.ndarray) -> np.ndarray:
+    left, top, right, bottom = map(int, box.tolist())
+    step = 1 + max(right - left, bottom - top) // 32
+    return np.array(cv2.mean(picture[top : bottom + 1 : step, left : right + 1 : step]))
 
 
 def _speed(rows: np.ndarray) -> np.ndarray:

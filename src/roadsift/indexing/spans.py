@@ -5,33 +5,30 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
-import cv2
 import numpy as np
 
 from roadsift.footage.frames import Frame
 from roadsift.indexing.change import ChangeSensor, difference, is_cut
+from roadsift.indexing.glimpses import Glimpse, Sample, glimpses
 from roadsift.inference.detections import Detections, Spotter
-from roadsift.tracks.boxes import grown
 
-SAMPLE_INTERVAL = 0.06
-"""Frames closer together than this many seconds add nothing to following."""
-DETECT_INTERVAL = 0.45
-"""The detector waits this long after a call, however much changes."""
 LOWEST_FPS = 2.0
 """Below this rate, a vehicle may move too far between frames to be followed."""
-_LONGEST_WAIT = 30.0
-_LOOK_BACK = 1.0
+_PATIENCE = 0.78
+"""Seconds between calls while things move, if nothing hurries the detector."""
+_HURRIED = 0.3
+"""The same while something moves by more than its own length in that time."""
+_ONSET = 0.15
+"""After stillness, the first call comes this long into a change. Then each waits as long as the change has lasted."""
+_STILL_AFTER = 1.0
+_GLANCE = 0.2
+"""While nothing changes, frames are looked at this far apart."""
+_RECHECK = 30.0
+"""A picture that has not changed is shown to the detector after this long, and then ever more seldom."""
+_LOOK_BACK = 1.2
 _GAP, _GAP_IN_FRAMES = 1.5, 3
-_GREY_AREA, _THUMBNAIL_AREA = 640 * 360, 160 * 90
-# Calls under way. Fixed, so that the sensor learns at the same frames on every machine.
-_AHEAD = 6
-
-
-@dataclass(frozen=True)
-class Sample:
-    number: int
-    time: float
-    grey: np.ndarray
+# Calls under way, and for how many seconds of footage. Fixed, so that the sensor learns alike on every machine.
+_AHEAD, _AHEAD_SECONDS = 6, 3.0
 
 
 @dataclass
@@ -64,78 +61,79 @@ def longest_step(fps: float) -> float:
 
 class SpanMaker:
     def __init__(self, spotter: Spotter, width: int, height: int, fps: float) -> None:
-        self._spotter, self._longest_step = spotter, longest_step(fps)
-        self._size = width, height
-        self._grey_size = _fitted(width, height, _GREY_AREA)
-        self._thumbnail_size = _fitted(*self._grey_size, _THUMBNAIL_AREA)
-        self._sensor = ChangeSensor(self._thumbnail_size[::-1])
+        self._spotter, self._size, self._fps = spotter, (width, height), fps
+        self._longest_step = longest_step(fps)
+        self._sensor = ChangeSensor()
         self._calls: deque[_Call] = deque()
-        self._waiting: deque[Sample] = deque()
-        self._occupied_before = np.zeros(self._thumbnail_size[::-1], bool)
+        self._waiting: deque[Glimpse] = deque()
+        self._latest: Glimpse | None = None
+        self._called_at = self._changed_at = self._onset = -math.inf
 
     def spans(self, frames: Iterable[tuple[int, Frame]]) -> Iterator[Span]:
         """Read numbered frames. The detector works ahead while the caller deals with a span."""
-        latest: tuple[Frame, np.ndarray] | None = None
-        called_at = 0.0
-        for number, frame in _sampled(frames):
-            grey = frame.grey(*self._grey_size)
-            thumbnail = cv2.resize(grey, self._thumbnail_size, interpolation=cv2.INTER_AREA)
-            cut = latest is None or is_cut(latest[1], thumbnail)
-            gap = not cut and latest is not None and frame.time - latest[0].time > self._longest_step
-            if latest and (cut or gap) and self._waiting:
-                self._call(*latest)
-            if cut:
-                self._reference = thumbnail
-            self._waiting.append(Sample(number, frame.time, grey))
-            while len(self._waiting) > 2 and frame.time - self._waiting[0].time > _LOOK_BACK:
-                self._waiting.popleft()
-            waited = frame.time - called_at
-            if cut or gap or waited >= _LONGEST_WAIT or (waited >= DETECT_INTERVAL and self._changed(thumbnail)):
-                self._call(frame, thumbnail, cut, gap)
-                called_at = frame.time
-            latest = frame, thumbnail
-            while len(self._calls) > _AHEAD or (self._calls and waited > _AHEAD * DETECT_INTERVAL):
+        unseen: list[Glimpse] = []
+        for glimpse in glimpses(frames, *self._size, self._fps):
+            if self._latest and self._latest.time - self._changed_at >= _STILL_AFTER:
+                if glimpse.time - self._latest.time < _GLANCE:
+                    unseen.append(glimpse)
+                    continue
+                is_unbroken = glimpse.time - self._latest.time <= self._longest_step
+                if is_unbroken and not self._sensor.changed(self._change(glimpse)):
+                    self._waiting += unseen
+                    unseen = []
+            for one in [*unseen, glimpse]:
+                self._look(one)
+            unseen = []
+            while len(self._calls) > _AHEAD or (self._calls and glimpse.time - self._called_at > _AHEAD_SECONDS):
                 yield self._answered()
-        if latest and self._waiting:
-            self._call(*latest)
+        for one in unseen:
+            self._look(one)
+        if self._waiting:
+            self._call()
         while self._calls:
             yield self._answered()
 
-    def _changed(self, thumbnail: np.ndarray) -> bool:
-        return self._sensor.changed(difference(self._reference, thumbnail))
+    def _look(self, glimpse: Glimpse) -> None:
+        before, self._latest, now = self._latest, glimpse, glimpse.time
+        cut = before is None or is_cut(before.thumbnail, glimpse.thumbnail)
+        gap = not cut and before is not None and now - before.time > self._longest_step
+        if (cut or gap) and self._waiting:
+            self._call()
+        if cut:
+            self._reference, self._changed_at, self._onset = glimpse, now, -math.inf
+        self._waiting.append(glimpse)
+        while len(self._waiting) > 2 and now - self._waiting[0].time > _LOOK_BACK:
+            self._waiting.popleft()
+        if cut or gap or self._is_due(glimpse):
+            self._call(cut, gap)
 
-    def _call(self, frame: Frame, thumbnail: np.ndarray, cut: bool = False, gap: bool = False) -> None:
-        picture, change = frame.rgb(), difference(self._reference, thumbnail)
-        self._calls.append(_Call(list(self._waiting), picture, self._spotter.start(picture), change, cut, gap))
+    def _is_due(self, glimpse: Glimpse) -> bool:
+        now, change = glimpse.time, self._change(glimpse)
+        if not self._sensor.changed(change):
+            return now - self._called_at >= max(_RECHECK, self._called_at - self._changed_at)
+        if now - self._changed_at > _STILL_AFTER:
+            self._onset = now
+        self._changed_at, waited = now, now - max(self._called_at, self._onset)
+        if self._sensor.outpaced(change) and waited >= _HURRIED:
+            return True
+        # Between slow frames, a vehicle may have come and gone.
+        is_slow = len(self._waiting) > 1 and now - self._waiting[-2].time > _ONSET
+        return (is_slow and now == self._onset) or waited >= min(max(self._called_at - self._onset, _ONSET), _PATIENCE)
+
+    def _change(self, glimpse: Glimpse) -> np.ndarray:
+        return difference(self._reference.thumbnail, glimpse.thumbnail)
+
+    def _call(self, cut: bool = False, gap: bool = False) -> None:
+        """On the last of the waiting frames."""
+        glimpse, samples = self._waiting[-1], [one.sample for one in self._waiting]
+        picture = glimpse.frame.rgb()
+        self._calls.append(_Call(samples, picture, self._spotter.start(picture), self._change(glimpse), cut, gap))
         self._waiting.clear()
-        self._reference = thumbnail
+        self._sensor.restart()
+        self._reference, self._called_at = glimpse, glimpse.time
 
     def _answered(self) -> Span:
         call = self._calls.popleft()
         found = call.answer()
-        occupied = np.zeros_like(self._occupied_before)
-        scale = np.tile(np.divide(self._thumbnail_size, self._size), 2)
-        for left, top, right, bottom in (grown(found.boxes, 0.25) * scale).clip(0).astype(int):
-            occupied[top : bottom + 1, left : right + 1] = True
-        self._sensor.learn(call.change, occupied | self._occupied_before, call.samples[-1].time)
-        self._occupied_before = occupied
+        self._sensor.learn(call.change, found.boxes / np.tile(self._size, 2), call.samples[-1].time)
         return Span(call.samples, call.picture, found, call.after_cut, call.after_gap)
-
-
-def _sampled(frames: Iterable[tuple[int, Frame]]) -> Iterator[tuple[int, Frame]]:
-    """Thin frames out to the sampling interval, but keep the last."""
-    taken_at, skipped = -math.inf, None
-    for number, frame in frames:
-        if frame.time - taken_at >= SAMPLE_INTERVAL:
-            taken_at, skipped = frame.time, None
-            yield number, frame
-        else:
-            skipped = number, frame
-    if skipped:
-        yield skipped
-
-
-def _fitted(width: int, height: int, area: int) -> tuple[int, int]:
-    """The size divided by the least whole number that brings it near an area, as those scale fastest."""
-    divisor = max(1, round(math.sqrt(width * height / area)))
-    return max(1, width // divisor), max(1, height // divisor)

@@ -6,7 +6,7 @@ _CONTEXT = 0.06
 
 
 def sizes(boxes: np.ndarray) -> np.ndarray:
-    return (boxes[..., 2:] - boxes[..., :2]).clip(0)
+    return np.maximum(boxes[..., 2:] - boxes[..., :2], 0)
 
 
 def centres(boxes: np.ndarray) -> np.ndarray:
@@ -14,21 +14,23 @@ def centres(boxes: np.ndarray) -> np.ndarray:
 
 
 def areas(boxes: np.ndarray) -> np.ndarray:
-    return sizes(boxes).prod(-1)
+    sides = sizes(boxes)
+    return sides[..., 0] * sides[..., 1]
 
 
 def shared_areas(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    return (np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2])).clip(0).prod(-1)
+    sides = np.maximum(np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2]), 0)
+    return sides[..., 0] * sides[..., 1]
 
 
 def iou(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     shared = shared_areas(a, b)
-    return shared / (areas(a) + areas(b) - shared).clip(1e-9)
+    return shared / np.maximum(areas(a) + areas(b) - shared, 1e-9)
 
 
 def covered(a: np.ndarray, by: np.ndarray) -> np.ndarray:
     """The share of `a` that lies inside `by`."""
-    return shared_areas(a, by) / areas(a).clip(1e-9)
+    return shared_areas(a, by) / np.maximum(areas(a), 1e-9)
 
 
 def grown(boxes: np.ndarray, share: float) -> np.ndarray:
@@ -38,7 +40,7 @@ def grown(boxes: np.ndarray, share: float) -> np.ndarray:
 
 
 def clipped(boxes: np.ndarray, width: float, height: float) -> np.ndarray:
-    return boxes.clip(0, [width, height, width, height])
+    return np.minimum(np.maximum(boxes, 0), (width, height, width, height))
 
 
 def sides_at_edge(boxes: np.ndarray, width: int, height: int) -> np.ndarray:

@@ -52,8 +52,9 @@ class KeyFrames:
             first, last = stretches.pop()
             if last - first < 2:
                 continue
-            inner, ends = slice(first + 1, last), [first, last]
-            line = _interpolated(frames[inner], frames[ends], boxes[ends])
+            inner = slice(first + 1, last)
+            shares = (frames[inner, None] - frames[first]) / max(frames[last] - frames[first], 1)
+            line = boxes[first] + shares * (boxes[last] - boxes[first])
             errors = (np.abs(line - boxes[inner]) / allowed[inner]).max(1)
             if errors.max() > 1:
                 worst = first + 1 + int(errors.argmax())

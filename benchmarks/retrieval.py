@@ -4,13 +4,17 @@ import csv
 import random
 import shutil
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
-from unittest.mock import patch
 
 import numpy as np
 from harness import Figure
 
-from roadsift import Library
+from roadsift import Library, Progress
+from roadsift.inference.attributes import described_heads
+from roadsift.inference.engine import Engine
+from roadsift.models.choice import DEFAULT_MODELS
+from roadsift.store.tables import Store
 
 SENTENCES = {
     "motorbike": "a motorbike",
@@ -91,13 +95,20 @@ def sentences(data: Path, scratch: Path, kept: Path) -> Iterator[Figure]:
 def feedback(data: Path, scratch: Path, kept: Path) -> Iterator[Figure]:
     """The fitted correction leaves marks little to do, so they are also measured without it."""
     folders = sorted((data / "vehicle-types/test").iterdir())
-    corrected, plain = Library(scratch / "corrected"), Library(scratch / "plain")
+    corrected = Library(scratch / "corrected")
     for folder in folders:
         index_unnamed(corrected, sorted(folder.iterdir()), scratch / "crops" / folder.name)
-    with patch("roadsift.inference.attributes.corrections_file", return_value=scratch / "none"):
-        plain.index(scratch / "crops", crops=True)
+    store = Store(shutil.copytree(corrected.path, scratch / "plain"), DEFAULT_MODELS)
+    heads = described_heads(Engine(DEFAULT_MODELS, "cpu", Progress()).text)
+    with store.writing():
+        store.put_tracks(
+            [
+                replace(one, colours=heads["colour"](one.look), types=heads["type"](one.look)[:-1])
+                for one in store.observations()
+            ]
+        )
     yield feedback_figure("Six type sentences", corrected)
-    yield feedback_figure("The same without the fitted correction", plain)
+    yield feedback_figure("The same without the fitted correction", Library(store.folder))
 
 
 def feedback_figure(name: str, library: Library, rounds: int = 5) -> Figure:

@@ -1,6 +1,6 @@
 """Measure the activation ranges from which the default models are quantised.
 
-    python scripts/fit_ranges.py DATA
+    python scripts/fit_ranges.py DATA [ROLE...]
 
 Reads the unlabelled clips and the training crops under DATA; docs/models.md credits them.
 """
@@ -10,6 +10,7 @@ from itertools import islice
 from pathlib import Path
 
 import numpy as np
+from fit_small import small_crops
 
 from roadsift.footage.pictures import read_picture
 from roadsift.footage.video import Video
@@ -26,7 +27,7 @@ from roadsift.progress import Progress
 DETR_FEED_FORWARD = 2048
 
 
-def main(data: Path) -> None:
+def main(data: Path, roles: list[str]) -> None:
     scenes = []
     for clip in sorted(data.glob("unlabelled/*.mp4")):
         with Video(clip) as video:
@@ -37,12 +38,15 @@ def main(data: Path) -> None:
     for role, model, pictures in [
         ("detector", models.detector, scenes),
         ("image", models.embedder, crops),
+        ("small", models.embedder, small_crops(data, 64)),
         ("identity", models.identity, crops),
     ]:
+        if roles and role not in roles:
+            continue
         network = load_network(role, model, fetch(model, Progress()))
         graph = to_graph(network)
         linears = weighted_layers(graph, "MatMul")
-        if role == "image":
+        if role in ("image", "small"):
             layers = linears
         else:
             # DETR's attention and its box head are small, and need their precision.
@@ -54,4 +58,4 @@ def main(data: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(Path(sys.argv[1]), sys.argv[2:])

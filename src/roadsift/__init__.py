@@ -3,7 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from roadsift.errors import MissingFootageError, NotFoundError, RoadsiftError, UsageError
+from roadsift.errors import BusyError, MissingFootageError, NotFoundError, RoadsiftError, UsageError
+from roadsift.files import DiskFullError
 from roadsift.progress import Progress
 
 if TYPE_CHECKING:
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
     from roadsift.tracks.track import Track
 
 __all__ = [
+    "BusyError",
+    "DiskFullError",
     "Hit",
     "Layout",
     "Library",

@@ -19,23 +19,23 @@ from roadsift.inference.detector import Detector, input_size
 from roadsift.inference.pixels import resized
 from roadsift.matching.vectors import unit
 from roadsift.models.choice import DEFAULT_MODELS
+from roadsift.models.weights import fetch
 from roadsift.tracks.boxes import iou
 
 MODELS = {"detector": DEFAULT_MODELS.detector, "image": DEFAULT_MODELS.embedder, "identity": DEFAULT_MODELS.identity}
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"))]
 
 
-@pytest.fixture(params=MODELS)
-def case(request, data):
-    """A role, its INT8 runner, and real pictures at its size."""
-    runner = CpuRunner(request.param, MODELS[request.param], Progress())
+def case_of(role, data):
+    """A role's INT8 runner, and real pictures at its size."""
+    runner = CpuRunner(role, MODELS[role], Progress())
     assert runner.facts["int8"]
-    if request.param == "detector":
+    if role == "detector":
         pictures = [next(Video(clip).frames()).rgb() for clip in data.glob("jamcam/*.mp4")]
     else:
         pictures = [read_picture(file).pixels for file in data.glob("vehicle-types/test/*/050.jpg")]
     assert len(pictures) >= 3
-    return request.param, runner, [resized(p, *(runner.facts["size"] or input_size(*p.shape[:2]))) for p in pictures]
+    return runner, [resized(p, *(runner.facts["size"] or input_size(*p.shape[:2]))) for p in pictures]
 
 
 def outputs(runner, inputs):
@@ -66,33 +66,38 @@ def assert_alike(role, runner, ours, theirs):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-def test_int8_agrees_with_batched_pytorch(case, device):
-    role, runner, inputs = case
+@pytest.mark.parametrize("role", MODELS)
+def test_int8_agrees_with_batched_pytorch(role, device, data):
+    runner, inputs = case_of(role, data)
     exact = TorchRunner(role, MODELS[role], Progress(), device)
     assert_alike(role, runner, outputs(runner, inputs), outputs(exact, inputs))
 
 
-def test_a_processor_with_only_avx2_gives_the_same_answers(case, tmp_path):
-    role, runner, inputs = case
+def test_a_processor_with_only_avx2_gives_the_same_answers(data, tmp_path):
+    cases = {role: case_of(role, data) for role in MODELS}
     # The variable limits the kernels. Such a processor would also choose float32 by itself.
-    script = f"""
+    script = """
 import pickle, sys
 from roadsift import Progress
 from roadsift.inference import _runtime, cpu
-from roadsift.models.choice import ModelRef
 _runtime.CPU_OPTIONS.update(_runtime.EXACT)
-runner = cpu.CpuRunner({role!r}, {MODELS[role]!r}, Progress())
-pickle.dump([runner.submit(item).result() for item in pickle.load(sys.stdin.buffer)], sys.stdout.buffer)
+answers = []
+for role, model, inputs in pickle.load(sys.stdin.buffer):
+    runner = cpu.CpuRunner(role, model, Progress())
+    answers.append([runner.submit(item).result() for item in inputs])
+pickle.dump(answers, sys.stdout.buffer)
 """
     limited = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2", "ROADSIFT_CACHE": str(tmp_path)}
-    answer = subprocess.check_output([sys.executable, "-c", script], input=pickle.dumps(inputs), env=limited)
-    assert_alike(role, runner, outputs(runner, inputs), pickle.loads(answer))
+    asked = pickle.dumps([(role, MODELS[role], inputs) for role, (_, inputs) in cases.items()])
+    answers = pickle.loads(subprocess.check_output([sys.executable, "-c", script], input=asked, env=limited))
+    for (role, (runner, inputs)), answer in zip(cases.items(), answers, strict=True):
+        assert_alike(role, runner, outputs(runner, inputs), answer)
 
 
 def test_a_quantised_model_that_is_wrong_is_not_used(tmp_path, notes):
     model = MODELS["identity"]
     ruined = {key: extremes / 100 for key, extremes in np.load(ranges_file("identity", model)).items()}
-    convert.convert("identity", model, ruined, tmp_path, notes)
+    convert.convert("identity", model, fetch(model, notes), ruined, tmp_path, notes)
     assert not read_facts(tmp_path)["int8"]
     assert "floating point" in notes.said[0]
 

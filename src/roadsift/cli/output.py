@@ -17,7 +17,8 @@ def say(text: str, style: str = "") -> None:
 
 
 def complain(text: str) -> None:
-    say(f"Error: {text}", "red")
+    for number, line in enumerate(text.split("\n")):
+        say(f"  {line}" if number else f"Error: {line}", "red")
 
 
 def print_json(value: object) -> None:

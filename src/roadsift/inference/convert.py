@@ -14,16 +14,14 @@ from roadsift.inference.quantise import Ranges, quantise
 from roadsift.inference.runner import Role
 from roadsift.models.choice import ModelRef
 from roadsift.models.networks import Network, TextNetwork, load_network
-from roadsift.models.weights import fetch
 from roadsift.progress import Progress
 
 _AGREEMENT = 0.93
 """The least cosine between the outputs of an INT8 model and of its float original."""
 
 
-def convert(role: Role, model: ModelRef, ranges: Ranges, folder: Path, progress: Progress) -> None:
+def convert(role: Role, model: ModelRef, weights: Path, ranges: Ranges, folder: Path, progress: Progress) -> None:
     """Write model.blob and facts.json. The model is INT8 if it has ranges and this processor gets it right."""
-    weights = fetch(model, progress)
     with progress.task(f"Preparing the {role} model (once)", 4, "steps") as advance:
         network = load_network(role, model, weights)
         advance(1)

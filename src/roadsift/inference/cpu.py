@@ -70,11 +70,14 @@ def converted(role: Role, model: ModelRef, progress: Progress) -> Path:
     root.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{folder}.lock"):
         if not folder.exists():
+            from roadsift.models.weights import fetch
+
+            weights = fetch(model, progress)  # first, so that a missing model is named before torch is loaded
             from roadsift.inference.convert import convert
 
             unfinished = Path(f"{folder}.part")
             shutil.rmtree(unfinished, ignore_errors=True)
             unfinished.mkdir()
-            convert(role, model, dict(np.load(ranges)) if ranges.exists() else {}, unfinished, progress)
+            convert(role, model, weights, dict(np.load(ranges)) if ranges.exists() else {}, unfinished, progress)
             unfinished.rename(folder)
     return folder

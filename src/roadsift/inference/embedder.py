@@ -8,17 +8,21 @@ from roadsift.inference.pixels import resized
 from roadsift.inference.runner import Runner
 from roadsift.matching.vectors import unit
 
+_SMALL_AREA = 80 * 80
+
 
 class Embedder:
-    def __init__(self, image: Runner, identity: Runner) -> None:
-        self._image, self._identity = image, identity
+    def __init__(self, image: Runner, identity: Runner, small: Runner | None = None) -> None:
+        """`small` stands in for `image` on crops of few pixels."""
+        self._image, self._identity, self._small = image, identity, small or image
 
     def start(self, views: Sequence[np.ndarray]) -> Callable[[], tuple[np.ndarray, np.ndarray]]:
         """Begin on RGB crops, best first. Calling the result gives the vehicle's look and its texture.
 
-        The look, which sentences are compared with, is of the best view alone, as it costs six times more.
+        The look, which sentences are compared with, is of the best view alone, as it costs the most.
         """
-        look = self._image.submit(resized(views[0], *self._image.facts["size"]))
+        encoder = self._small if views[0].shape[0] * views[0].shape[1] <= _SMALL_AREA else self._image
+        look = encoder.submit(resized(views[0], *encoder.facts["size"]))
         texture = start_texture(self._identity, views)
         return lambda: (unit(look.result()[0]), texture())
 

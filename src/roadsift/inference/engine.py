@@ -8,7 +8,7 @@ from roadsift.inference.detector import Detector
 from roadsift.inference.embedder import Embedder
 from roadsift.inference.once import loaded_once
 from roadsift.inference.runner import Role, Runner, load_runner
-from roadsift.models.choice import ModelRef, Models
+from roadsift.models.choice import DEFAULT_MODELS, ModelRef, Models
 from roadsift.progress import Progress
 
 if TYPE_CHECKING:
@@ -27,7 +27,9 @@ class Engine:
 
     @loaded_once
     def embedder(self) -> Embedder:
-        return Embedder(self._runner("image", self.models.embedder), self._runner("identity", self.models.identity))
+        model = self.models.embedder
+        small = self._runner("small", model) if model.revision == DEFAULT_MODELS.embedder.revision else None
+        return Embedder(self._runner("image", model), self._runner("identity", self.models.identity), small)
 
     @loaded_once
     def text(self) -> "TextEncoder":

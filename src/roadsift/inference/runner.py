@@ -13,7 +13,7 @@ from roadsift.errors import UsageError
 from roadsift.models.choice import ModelRef
 from roadsift.progress import Progress
 
-Role = Literal["detector", "image", "text", "identity", "labels"]
+Role = Literal["detector", "image", "small", "text", "identity", "labels"]
 Outputs = tuple[np.ndarray, ...]
 
 IS_URGENT = ContextVar("is_urgent", default=False)

@@ -1,8 +1,10 @@
-"""The four networks of indexing and search, each from raw input to usable output."""
+"""The networks of indexing and search, each from raw input to usable output."""
 
 import json
+from collections.abc import Mapping
 from pathlib import Path
 
+import numpy as np
 import timm
 import torch
 import transformers
@@ -46,13 +48,13 @@ class ImageNetwork(Network):
     # Vehicle crops are small. The default model tells them apart as well at this size as at its own 224.
     DEFAULT_SIDE = 176
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, side: int | None = None) -> None:
         super().__init__()
         both = transformers.AutoModel.from_pretrained(folder, dtype=torch.float32)
         self.tower, self.projection = both.vision_model, getattr(both, "visual_projection", nn.Identity())
         self.normalise, _ = _preprocessing(folder)
         config = both.config.vision_config
-        side = self.DEFAULT_SIDE if folder.name == DEFAULT_MODELS.embedder.revision else config.image_size
+        side = side or config.image_size
         self.resized = side != config.image_size
         self.example = blank(side, side)
         self.facts = {"size": [side, side]}
@@ -60,6 +62,31 @@ class ImageNetwork(Network):
     def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
         seen = self.tower(pixel_values=self.normalise(pixels), interpolate_pos_encoding=self.resized)
         return (self.projection(seen.pooler_output),)
+
+
+class SmallImageNetwork(ImageNetwork):
+    """The default model's picture half on 49 tokens, for crops that have no detail for more.
+
+    As published it fails on so few. scripts/fit_small.py finds the changes with which it gives the same vectors.
+    """
+
+    SIDE = 112
+    CHANGES = Path(__file__).with_name("fitted") / "small-image.npz"
+
+    def __init__(self, folder: Path, changes: Mapping[str, np.ndarray]) -> None:
+        super().__init__(folder, self.SIDE)
+        embeddings, self.resized = self.tower.embeddings, False
+        tokens = (self.SIDE // embeddings.patch_size) ** 2
+        positions = embeddings.interpolate_pos_encoding(
+            torch.empty(1, tokens, embeddings.embed_dim), *self.facts["size"]
+        )
+        change = {name: torch.from_numpy(value).float() for name, value in changes.items()}
+        embeddings.position_embedding = nn.Embedding.from_pretrained(positions[0].detach() + change.get("positions", 0))
+        embeddings.position_ids = embeddings.position_ids[:, :tokens]
+        for name, layer in self.tower.named_modules():
+            if f"{name}.up" in change:
+                layer.weight.data += (change[f"{name}.down"] @ change[f"{name}.up"]).T
+                layer.bias.data += change[f"{name}.bias"]
 
 
 class TextNetwork(Network):
@@ -109,6 +136,10 @@ def load_network(role: str, model: ModelRef, folder: Path) -> Network:
     if role == "identity" and (folder / CONFIG).exists():
         return load_trained(folder, "reid")
     try:
+        if role == "small":
+            return SmallImageNetwork(folder, np.load(SmallImageNetwork.CHANGES)).eval()
+        if role == "image" and model.revision == DEFAULT_MODELS.embedder.revision:
+            return ImageNetwork(folder, ImageNetwork.DEFAULT_SIDE).eval()
         return _NETWORKS[role](folder).eval()
     except (OSError, ValueError, KeyError, AttributeError) as error:
         reason = str(error).strip().partition("\n")[0]

@@ -9,8 +9,8 @@ from ordeals import contents, differences
 
 from roadsift import Library
 
-COUNT = 5
-"""One of each command that is interrupted."""
+COUNT = 3
+"""One each of `index`, `use` and `forget`."""
 
 
 @pytest.fixture(scope="module")

@@ -79,6 +79,17 @@ def test_a_job_waits_for_a_writer_that_is_behind_and_that_is_no_hang(monkeypatch
     assert (len(made), len(set(made))) == (50, 1)
 
 
+def test_only_heavy_jobs_wait_for_each_other():
+    with Crew(local.ThisMachine(), Progress()) as crew:
+        endless = crew.submit(Steps(steps=1000), is_heavy=True)
+        assert crew.take(crew.submit(Steps()))
+        second = crew.submit(Steps(), is_heavy=True)
+        time.sleep(0.5)
+        assert not second.is_ready
+        crew.drop(endless)
+        assert crew.take(second)
+
+
 def test_a_worker_outlasts_its_thread_and_a_stopped_run_but_not_idling(monkeypatch):
     local.dismiss()
     found = []

@@ -58,7 +58,7 @@ def test_segments_are_the_same_read_apart_or_in_one_go(library, overhead, tmp_pa
     pictures, open_groups = overhead[50:110] + overhead[70:90], {"x264-params": "open-gop=1:scenecut=0"}
     clip = write_video(tmp_path / "clip.mp4", pictures, fps=12.5, times=times, codec_options=open_groups)
     submit, sent = Crew.submit, []
-    monkeypatch.setattr(Crew, "submit", lambda crew, job: sent.append(job) or submit(crew, job))
+    monkeypatch.setattr(Crew, "submit", lambda crew, job, **how: sent.append(job) or submit(crew, job, **how))
     assert not library.index(clip).failures
     assert 3 <= sum(isinstance(job, jobs.ReadVideo) for job in sent) < 16
     monkeypatch.setattr(probing.Prober, "seekable", lambda *_: set())
@@ -77,7 +77,7 @@ def test_a_file_is_read_whole_in_few_jobs_whatever_length_it_states(
     monkeypatch.setattr(segments, "LENGTH", 3.0)
     described, submit, sent = probing.Prober._video, Crew.submit, []
     monkeypatch.setattr(probing.Prober, "_video", lambda *facts: replace(described(*facts), duration=stated))
-    monkeypatch.setattr(Crew, "submit", lambda crew, job: sent.append(job) or submit(crew, job))
+    monkeypatch.setattr(Crew, "submit", lambda crew, job, **how: sent.append(job) or submit(crew, job, **how))
     report = library.index(blank(tmp_path / name, 9))
     assert (report.footage_seconds, report.failures) == (pytest.approx(9), {})
     assert sum(isinstance(job, jobs.ReadVideo) for job in sent) <= reads

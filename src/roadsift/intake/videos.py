@@ -82,7 +82,9 @@ class _Reading:
     def submit(self) -> bool:
         """Send off its next job, if it has one."""
         if job := next(self._jobs, None):
-            self.tickets.append((job, self._crew.submit(job)))
+            self.tickets.append(
+                (job, self._crew.submit(job, is_heavy=not isinstance(job, Hash) and _is_heavy(self._source)))
+            )
         return job is not None
 
     @property
@@ -165,6 +167,11 @@ class _Reading:
         for _, ticket in self.tickets:
             self._crew.drop(ticket)
         self.is_over = True
+
+
+def _is_heavy(source: Source) -> bool:
+    """Two long reads gain little from overlapping, and with large frames each holds hundreds of megabytes."""
+    return source.duration > 60 and source.width * source.height > 1280 * 960
 
 
 def _since(source: Source, seam: float, period: float) -> float:

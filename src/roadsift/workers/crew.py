@@ -88,9 +88,9 @@ class Crew:
             finally:
                 self._advance = lambda amount: None
 
-    def submit(self, job: Job, is_suspect: bool = False) -> Ticket:
+    def submit(self, job: Job, is_suspect: bool = False, is_heavy: bool = False) -> Ticket:
         with self._board.changed:
-            self._board.queue.append(ticket := Ticket(next(self._numbers), job, is_suspect))
+            self._board.queue.append(ticket := Ticket(next(self._numbers), job, is_suspect, is_heavy))
             self._board.changed.notify_all()
         return ticket
 

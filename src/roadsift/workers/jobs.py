@@ -19,7 +19,11 @@ from roadsift.indexing.segments import Segment, index_video
 from roadsift.indexing.stills import crop_subjects, photo_subjects
 from roadsift.progress import Advance
 from roadsift.tracks.track import Observation
+from roadsift.workers import memory
 from roadsift.workers.worker import Job, Worker
+
+_WORTH_TRIMMING = 20.0
+"""Seconds. After a shorter video, taking the memory again would be a noticeable share of the next."""
 
 
 @dataclass(frozen=True)
@@ -79,7 +83,10 @@ class ReadVideo(Job):
 
     def run(self, worker: Worker, advance: Advance) -> Iterator[Segment]:
         with Video(self.path, self.fps) as video:
-            yield from index_video(video, worker.engine, advance, self.length, self.first, self.stop)
+            for segment in index_video(video, worker.engine, advance, self.length, self.first, self.stop):
+                yield segment
+                if segment.frames * segment.period > _WORTH_TRIMMING:
+                    memory.give_back()
 
     def rest(self, result: Segment) -> Self | None:
         is_over = result.following is None or (self.stop is not None and result.following >= self.stop)

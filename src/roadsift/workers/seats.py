@@ -29,6 +29,8 @@ class Ticket:
     job: Job | None
     is_suspect: bool = False
     """A worker was lost with it, so it runs alone. If that one is lost too, the job is to blame."""
+    is_heavy: bool = False
+    """It needs much memory, so a worker has one such job at a time."""
     results: deque[Any] = field(default_factory=deque)
     error: Exception | None = None
     is_done: bool = False
@@ -67,7 +69,8 @@ class Seat:
         self.ready_for: Setup | None = None
         self.failure: str | None = None
         """Why no worker can be had here."""
-        self._running, self._is_held, self._false_starts = 0, False, 0
+        self._running: list[Ticket] = []
+        self._is_held, self._false_starts = False, 0
         self.threads = [threading.Thread(target=self._serve, args=[lane], daemon=True) for lane in range(LANES)]
         for thread in self.threads:
             thread.start()
@@ -81,7 +84,8 @@ class Seat:
                 if board.is_closed or self.failure:
                     return
                 assert ticket
-                self._running, self._is_held, host = self._running + 1, ticket.is_suspect, self.host
+                self._running.append(ticket)
+                self._is_held, host = ticket.is_suspect, self.host
             try:
                 if isinstance(ticket.job, Setup):
                     self._set_up(lane, ticket, ticket.job)
@@ -90,7 +94,8 @@ class Seat:
             except Exception as error:  # The caller's thread raises it.
                 board.error = error
             with board.changed:
-                self._running, self._is_held = self._running - 1, False
+                self._running.remove(ticket)
+                self._is_held = False
                 board.changed.notify_all()
 
     def _take(self) -> Ticket | None:
@@ -99,7 +104,9 @@ class Seat:
             return None
         if self.ready_for != self._board.setup:
             return None if self._running else Ticket(-1, self._board.setup, is_suspect=True)
-        return queue.pop(0) if queue and not (queue[0].is_suspect and self._running) else None
+        if not queue or any(queue[0].is_suspect or (queue[0].is_heavy and one.is_heavy) for one in self._running):
+            return None
+        return queue.pop(0)
 
     def _set_up(self, lane: int, ticket: Ticket, setup: Setup) -> None:
         host = self.host = self.host or self._site.hire(self._place)

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from roadsift.errors import RoadsiftError
 from roadsift.models.choice import Models
 from roadsift.progress import Advance, Progress, Unit
+from roadsift.workers import memory
 
 if TYPE_CHECKING:
     from roadsift.inference.engine import Engine
@@ -81,6 +82,7 @@ class Worker:
     engine: "Engine"
 
     def __init__(self) -> None:
+        memory.share_heaps()
         self.loading = threading.Lock()
         self._lanes: dict[int, _Lane] = {}
         self._relay = _Relay()

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from itertools import chain
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -37,8 +38,10 @@ class Activity:
         return found.tolist()
 
     def summary(self) -> dict[str, Any]:
+        zone = ZoneInfo(self.zone)
+
         def local(*moments: datetime) -> list[str]:
-            return [moment.astimezone(ZoneInfo(self.zone)).isoformat(timespec="milliseconds") for moment in moments]
+            return [moment.astimezone(zone).isoformat("T", "milliseconds") for moment in moments]
 
         start, end = local(self.start, self.end)
         return vars(self) | {"start": start, "end": end, "covered": [local(*ends) for ends in self.covered]}
@@ -66,10 +69,9 @@ def activity(
     counts = np.bincount(cells, minlength=len(timeline.cameras) * bins).reshape(-1, bins)
     of_camera, found = dict(zip(timeline.cameras, counts.tolist(), strict=True)), []
     for camera in cameras:
-        inside = [
-            (max(start, first), min(end, last)) for start, end in camera.covered if end >= first and start <= last
-        ]
-        times = np.reshape([end.timestamp() for ends in inside for end in ends], (-1, 2))
+        times = np.fromiter(map(datetime.timestamp, chain(*camera.covered)), float).reshape(-1, 2)
+        times = times[(times[:, 1] >= first.timestamp()) & (times[:, 0] <= last.timestamp())]
+        times = times.clip(first.timestamp(), last.timestamp())
         covered = joined_up(times, (last - first).total_seconds() / bins / 10)
         found.append(Activity(camera.name, camera.zone, first, last, covered, of_camera.get(camera.name, [0] * bins)))
     return found

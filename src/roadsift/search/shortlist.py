@@ -16,7 +16,7 @@ Term = Callable[[np.ndarray, bool], np.ndarray]
 
 EXACT_UP_TO = 2048
 CORES = os.cpu_count() or 1
-_FIRST_ROUND, _MOST = 224, 4096
+_FIRST_ROUND, _MOST = 224, 6144
 """How many are scored exactly, beyond twice the hits."""
 _SETTLED = 0.05
 """A round that brings no more than this share of the hits is the last."""

@@ -4,6 +4,8 @@ import threading
 from collections.abc import Callable
 from typing import TypeVar
 
+import pyarrow as pa
+
 from roadsift.errors import RoadsiftError, UsageError
 from roadsift.store.tables import Store
 from roadsift.store.timeline import Timeline
@@ -43,4 +45,5 @@ class Reader:
             latest = self._latest
             if latest is None or (latest.versions, latest.models) != (versions, self._store.models):
                 latest = self._latest = Timeline(self._store, latest)
+                pa.default_memory_pool().release_unused()
             return latest

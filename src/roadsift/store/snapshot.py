@@ -24,7 +24,8 @@ class Snapshot:
 
     def __init__(self, table: "Table | None", schema: pa.Schema) -> None:
         self._table, self._schema = table, schema.append(pa.field("_rowid", pa.uint64()))
-        self.version, self.size = (None, 0) if table is None else (table.version, table.count_rows())
+        self.version: int | None = None if table is None else table.version
+        self.size: int = 0 if table is None else table.count_rows()
 
     def listed(self, columns: Sequence[str], first: int = 0) -> pa.Table:
         if first >= self.size:

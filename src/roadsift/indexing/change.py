@@ -18,7 +18,8 @@ class ChangeSensor:
     """Learns to ignore what changes with nothing in it: a burnt-in clock, leaves, a flashing sign."""
 
     def __init__(self) -> None:
-        self._habit = self._passed = self._occupied = np.zeros((1, 1), np.uint8)
+        nothing: np.ndarray = np.zeros((1, 1), np.uint8)  # broadcasts to the size of the first thumbnail
+        self._habit = self._passed = self._occupied = nothing
         self._threshold, self._learnt_at = self._habit + np.float32(_LEVELS), 0.0
 
     def changed(self, difference: np.ndarray) -> bool:
@@ -61,7 +62,7 @@ def is_cut(before: np.ndarray, after: np.ndarray) -> bool:
         return False
     # A large vehicle changes the exposure too, and leaves the rest of the picture as it was but for that.
     gain = np.median(after[::6, ::6] / before[::6, ::6].clip(1)).clip(0.5, 2)
-    return np.count_nonzero(np.abs(after - gain * before) > _LEVELS) >= _CUT_SHARE * before.size
+    return int(np.count_nonzero(np.abs(after - gain * before) > _LEVELS)) >= _CUT_SHARE * before.size
 
 
 def likeness(one: np.ndarray, other: np.ndarray) -> float:

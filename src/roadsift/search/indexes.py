@@ -1,7 +1,7 @@
 """What searches keep of each track: its embeddings, in a form that is quick to pick from, and sketches of them."""
 
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -160,6 +160,6 @@ class Vectors:
         return centre, axes, mains.T.copy(), signs, sizes
 
 
-def side_by_side(pieces: list[tuple[np.ndarray, ...]]) -> list[np.ndarray]:
+def side_by_side(pieces: Sequence[tuple[np.ndarray, ...]]) -> list[np.ndarray]:
     """Join batches of arrays that have their rows along the last axis."""
     return [np.ascontiguousarray(np.concatenate(arrays, -1)) for arrays in zip(*pieces, strict=True)]

@@ -70,7 +70,7 @@ class Leads:
         if is_rough:
             bars = self._bars.gathered(slots, lambda arrays, rows: arrays[0][rows])
             return {phrase: self._estimators[phrase](slots) - bars for phrase in phrases}
-        logits = self._indexes.looks.times(np.vstack([*map(self._queries.get, phrases), self._rivals]), slots)
+        logits = self._indexes.looks.times(np.vstack([*(self._queries[one] for one in phrases), self._rivals]), slots)
         return dict(zip(phrases, logits[: len(phrases)] - logits[len(phrases) :].max(0), strict=True))
 
     @cached_property

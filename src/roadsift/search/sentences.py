@@ -48,8 +48,10 @@ class Sentences:
         self._leads = Leads(looks, indexes, engine)
         self._seen: list[Scorer] = [partial(self._subject, look, learnt) for look, learnt in tuned]
         self._rest: list[list[Scorer]] = [
-            [partial(self._motion, reading.motion)] * bool(reading.motion)
-            + [partial(self._neighbour, other) for other in reading.neighbours]
+            [
+                *[partial(self._motion, reading.motion)] * bool(reading.motion),
+                *(partial(self._neighbour, other) for other in reading.neighbours),
+            ]
             for reading in readings
         ]
 

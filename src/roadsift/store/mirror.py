@@ -34,6 +34,18 @@ class Lineage:
 class Mirror:
     """`columns` are kept as they are, and the `numeric` ones as `arrays`. All others stay on disk."""
 
+    stamps: np.ndarray
+    """Of each slot, or 0 if it is empty."""
+    filled: np.ndarray
+    size: int
+    """The number of slots."""
+    _addresses: np.ndarray
+    """Of each slot."""
+    _order: np.ndarray
+    """The slot of each row of the table, and in `_listed` its address."""
+    _listed: np.ndarray
+    _token: object
+
     def __init__(
         self, snapshot: Snapshot, columns: Sequence[str], earlier: Self | None = None, numeric: Converters | None = None
     ) -> None:
@@ -47,7 +59,6 @@ class Mirror:
             self._order, self.filled = np.arange(snapshot.size), np.ones(snapshot.size, bool)
             self._listed = self._addresses
         self.size = len(self.stamps)
-        """The number of slots."""
         self.columns["stamp"] = pa.array(self.stamps)
         self.lineage.latest = self._token = object()
 
@@ -116,6 +127,11 @@ class Mirror:
 
 class Beside:
     """A table of what was worked out from tracks, joined with them."""
+
+    mirror: Mirror
+    tracks: Mirror
+    _owners: np.ndarray
+    """The slot of each row's track, or -1."""
 
     def __init__(self, mirror: Mirror, tracks: Mirror, earlier: Self | None) -> None:
         self.mirror, self.tracks = mirror, tracks

@@ -14,6 +14,10 @@ from roadsift.store.snapshot import Snapshot
 class Sources:
     """Each version reads only the rows that are new or changed, which stand last."""
 
+    table: pa.Table
+    keys: np.ndarray
+    _addresses: np.ndarray
+
     def __init__(self, snapshot: Snapshot, earlier: Self | None) -> None:
         self.version = snapshot.version
         self.unchanged = snapshot.unchanged(earlier._addresses, "start") if earlier else 0

@@ -122,3 +122,11 @@ def test_a_reader_follows_rows_that_are_replaced_deleted_and_compacted_anywhere(
             for library in (reader, Library(stage.path))
         )
         assert old == new
+
+
+def test_a_reader_keeps_the_right_neighbours_over_a_version_that_changes_no_track(stage):
+    reader = Library(stage.path)
+    for prefix in "abc":
+        stage.record(**traffic(prefix, 3))
+        reader.corrections.retype(f"{prefix}0", "van")
+    assert [track.ahead for track in reader.tracks()] == [None, "a0", "a1", None, "b0", "b1", None, "c0", "c1"]

@@ -24,14 +24,11 @@ NUMERIC: Converters = {"values": matrix, "strengths": matrix, "links": _stamps, 
 class Motions:
     """They stay in the order of their table, so that a new version copies none."""
 
+    table: Beside
+
     def __init__(self, table: Beside, stored: np.ndarray, corrections: Corrections, earlier: Self | None) -> None:
         self.table, self._stored, self._corrections, self._arrays = table, stored, corrections, table.mirror.arrays
-        first, again = table.inherited, table.fresh[table.fresh < table.inherited]
-        added = self._slots_named(np.arange(first, table.mirror.size))
-        self._links: Growing = earlier._links.extended(added) if earlier and first else Growing.of(added)
-        if len(again):
-            self._links = Growing.of(self._links.all)
-            self._links.all[again] = self._slots_named(again)
+        self._links: Growing = earlier._links if earlier and earlier.table is table else self._linked(earlier)
 
     def known(self, slots: np.ndarray) -> np.ndarray:
         """Stills have no motion, and all their values are 0."""
@@ -61,6 +58,17 @@ class Motions:
     def scenes(self) -> np.ndarray:
         """The stamp of the scene by which each track's motion was judged, or 0."""
         return self._arrays["scene"][self.table.rows]
+
+    def _linked(self, earlier: Self | None) -> Growing:
+        """The slots of each row's neighbours. Only those of new rows, and of tracks that came back, are sought."""
+        table = self.table
+        first, again = table.inherited, table.fresh[table.fresh < table.inherited]
+        added = self._slots_named(np.arange(first, table.mirror.size))
+        links = earlier._links.extended(added) if earlier and first else Growing.of(added)
+        if len(again):
+            links = Growing.of(links.all)
+            links.all[again] = self._slots_named(again)
+        return links
 
     def _slots_named(self, rows: np.ndarray) -> np.ndarray:
         stamps = self._arrays["links"][rows] * (self._arrays["strengths"][rows] > 0)

@@ -4,12 +4,15 @@ import os
 import sys
 import threading
 from contextlib import suppress
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from roadsift.cli.options import AsJson, LibraryPath
 from roadsift.cli.output import print_json, say
+
+if TYPE_CHECKING:
+    from roadsift.web.server import Site
 
 app = typer.Typer(rich_markup_mode=None)
 
@@ -29,11 +32,21 @@ def serve(
     as_json: AsJson = False,
 ) -> None:
     """Serve the page and its JSON API."""
-    import webbrowser
-
+    from roadsift.web.jobs import is_any_job_running
     from roadsift.web.server import Site
 
-    site = Site(library or context.obj, host, port, token)
+    with suppress(KeyboardInterrupt):
+        site = Site(library or context.obj, host, port, token)
+        _announce(site, browser, as_json)
+        site.run()
+    # Loading the models can take minutes, and loses nothing if cut short. Python's own way out would crash beneath it.
+    if is_any_job_running():
+        os._exit(0)
+
+
+def _announce(site: "Site", browser: bool, as_json: bool) -> None:
+    import webbrowser
+
     if as_json:
         print_json({"url": site.url, "port": site.port, "token": site.token})
     else:
@@ -43,8 +56,6 @@ def serve(
     # A token would show in the list of processes, and without a screen a text browser would take the terminal.
     if browser and sys.stdout.isatty() and not site.token and _has_screen():
         threading.Thread(target=webbrowser.open, args=[site.url], daemon=True).start()
-    with suppress(KeyboardInterrupt):
-        site.run()
 
 
 def _has_screen() -> bool:

@@ -13,6 +13,7 @@ from roadsift.errors import RoadsiftError
 from roadsift.progress import Advance, Progress, Unit
 
 _MOST_NOTES = 100
+_THREAD = "job"
 
 
 class _StoppedError(Exception):
@@ -43,7 +44,7 @@ class Job:
         self._began = time.time()
         self._result: Any = None
         self._error: str | None = None
-        self.thread = threading.Thread(target=self._run, args=[work], daemon=True)
+        self.thread = threading.Thread(target=self._run, args=[work], name=_THREAD, daemon=True)
         self.thread.start()
 
     def summary(self) -> dict[str, Any]:
@@ -76,6 +77,10 @@ def noting(notes: list[str]) -> Iterator[list[str]]:
         yield notes
     finally:
         _NOTES.reset(earlier)
+
+
+def is_any_job_running() -> bool:
+    return any(thread.name == _THREAD for thread in threading.enumerate())
 
 
 class JobProgress(Progress):
@@ -118,11 +123,10 @@ class Jobs:
         if self.indexing:
             self.indexing.is_stopping = True
 
-    def finish(self, seconds: float) -> None:
-        """A model that is still at work when the interpreter ends can crash it."""
+    def finish_indexing(self, seconds: float) -> None:
         self.stop_indexing()
-        for job in filter(None, (self.warming, self.indexing)):
-            job.thread.join(seconds)
+        if self.indexing:
+            self.indexing.thread.join(seconds)
 
     def summary(self) -> dict[str, Any]:
         return {"warming": self.warming.summary(), "indexing": self.indexing and self.indexing.summary()}

@@ -66,10 +66,12 @@ class Site:
         try:
             self._server.run([self._socket])
         finally:
-            self._served.jobs.finish(_SECONDS_TO_END)
+            self._served.jobs.finish_indexing(_SECONDS_TO_END)
 
     def stop(self) -> None:
+        """From another thread than the one that runs it."""
         self._server.should_exit = True
+        self._served.jobs.warming.thread.join()
 
 
 def _listening(host: str, port: int | None) -> socket.socket:

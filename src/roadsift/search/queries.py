@@ -19,8 +19,9 @@ from roadsift.search.limits import MOST_CHARACTERS, MOST_HITS, MOST_MARKS, MOST_
 from roadsift.search.looks import worded
 from roadsift.search.ranking import Hit, Marks, Part, Reason, Scores, best, reasons
 from roadsift.search.sentences import Sentences, read_all
-from roadsift.search.shortlist import CORES, EXACT_UP_TO, shortlist
+from roadsift.search.shortlist import EXACT_UP_TO, shortlist
 from roadsift.search.space import IdentitySpace, identity_space
+from roadsift.search.threads import TURNS
 from roadsift.store.timeline import Timeline
 
 _MOST_RERANKED = 2000
@@ -75,8 +76,6 @@ class Searcher:
     def __init__(self, progress: Progress) -> None:
         self._progress, self._lock = progress, threading.Lock()
         self._space: IdentitySpace | None = None
-        # More at once would be no quicker, and each takes memory.
-        self._turns = threading.Semaphore(CORES + 1)
 
     def space(self, timeline: Timeline) -> IdentitySpace:
         return self._space_of(Indexes(timeline, self._progress))
@@ -98,7 +97,7 @@ class Searcher:
 
     @urgently()
     def answer(self, query: Query, timeline: Timeline, engine: Engine) -> list[Hit]:
-        with self._turns:
+        with TURNS.taken():
             chosen = select(timeline, query.filters)
             if query.sentences is None and not query.has_example:
                 return [Hit(track, 1.0, False) for track in timeline.tracks(timeline.in_time(chosen, query.limit))]

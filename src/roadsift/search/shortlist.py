@@ -5,26 +5,24 @@ soon as its sum so far is too low. The estimates give an order, in which tracks 
 finding better ones.
 """
 
-import os
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 
 import numpy as np
+
+from roadsift.search.threads import CORES, POOL
 
 Term = Callable[[np.ndarray, bool], np.ndarray]
 """A value for each of some slots; only estimated if the flag is set."""
 
 EXACT_UP_TO = 2048
-CORES = os.cpu_count() or 1
-_FIRST_ROUND, _MOST = 224, 6144
-"""How many are scored exactly, beyond twice the hits."""
-_SETTLED = 0.05
+_FIRST_ROUND, _MOST = 224, 1088
+"""How many are scored exactly, beyond twice the hits at first, and beyond four times the hits in all."""
+_SETTLED = 0.15
 """A round that brings no more than this share of the hits is the last."""
 _SAMPLE, _RUN = 4096, 8
 """The sample is drawn in runs of slots, which are quicker to read."""
 _CHUNK = 2**17
-
-_POOL = ThreadPoolExecutor(min(CORES, 8), thread_name_prefix="scan")
 
 
 def shortlist(terms: Sequence[Term], chosen: np.ndarray, count: int) -> np.ndarray:
@@ -34,7 +32,8 @@ def shortlist(terms: Sequence[Term], chosen: np.ndarray, count: int) -> np.ndarr
     promising = _promising(terms, chosen, count)
     slots, scores, first, last = promising[:0], np.empty(0, np.float32), 0, _FIRST_ROUND + 2 * count
     while first < len(promising):
-        more, theirs = _reaching(terms, np.sort(promising[first:last]), _nth_best(scores, count), is_rough=False)
+        exactly = partial(_reaching, terms, least=_nth_best(scores, count), is_rough=False)
+        more, theirs = _joined(POOL.map(exactly, np.array_split(np.sort(promising[first:last]), min(CORES, 4))))
         slots, scores = np.append(slots, more), np.append(scores, theirs)
         least = _nth_best(scores, count)
         if first and np.count_nonzero(theirs > least) <= _SETTLED * count:
@@ -45,7 +44,7 @@ def shortlist(terms: Sequence[Term], chosen: np.ndarray, count: int) -> np.ndarr
 
 def _promising(terms: Sequence[Term], chosen: np.ndarray, hits: int) -> np.ndarray:
     """The slots to score exactly, best first by their estimates. A sample tells how low those may be."""
-    total, count, least = int(np.count_nonzero(chosen)), _MOST + 2 * hits, -np.inf
+    total, count, least = int(np.count_nonzero(chosen)), _MOST + 4 * hits, -np.inf
     if total > 8 * _SAMPLE:
         runs = np.random.default_rng(0).integers(len(chosen) // _RUN, size=_SAMPLE * len(chosen) // total // _RUN)
         drawn = (np.unique(runs)[:, None] * _RUN + np.arange(_RUN)).ravel()
@@ -68,7 +67,11 @@ def _scanned(terms: Sequence[Term], chosen: np.ndarray, least: float) -> tuple[n
 
     if 8 * np.count_nonzero(chosen) < _CHUNK:
         return _reaching(terms, np.flatnonzero(chosen), least, is_rough=True)
-    slots, scores = zip(*_POOL.map(of_chunk, range(0, len(chosen), _CHUNK)), strict=True)
+    return _joined(POOL.map(of_chunk, range(0, len(chosen), _CHUNK)))
+
+
+def _joined(pieces: Iterable[tuple[np.ndarray, np.ndarray]]) -> tuple[np.ndarray, np.ndarray]:
+    slots, scores = zip(*pieces, strict=True)
     return np.concatenate(slots), np.concatenate(scores)
 
 

@@ -14,10 +14,10 @@ from roadsift.inference.detections import Detections, Spotter
 
 LOWEST_FPS = 2.0
 """Below this rate, a vehicle may move too far between frames to be followed."""
-_PATIENCE = 0.78
-"""Seconds between calls while things move, if nothing hurries the detector."""
+_PATIENCE = 0.85
+"""The most seconds between calls while things move."""
 _HURRIED = 0.3
-"""The same while something moves by more than its own length in that time."""
+"""About so many while something moves by more than its own length in that time."""
 _ONSET = 0.15
 """After stillness, the first call comes this long into a change. Then each waits as long as the change has lasted."""
 _STILL_AFTER = 1.0
@@ -96,7 +96,8 @@ class SpanMaker:
     def _look(self, glimpse: Glimpse) -> None:
         before, self._latest, now = self._latest, glimpse, glimpse.time
         cut = before is None or is_cut(before.thumbnail, glimpse.thumbnail)
-        gap = not cut and before is not None and now - before.time > self._longest_step
+        step = now - before.time if before else 0.0
+        gap = not cut and step > self._longest_step
         if (cut or gap) and self._waiting:
             self._call()
         if cut:
@@ -104,21 +105,22 @@ class SpanMaker:
         self._waiting.append(glimpse)
         while len(self._waiting) > 2 and now - self._waiting[0].time > _LOOK_BACK:
             self._waiting.popleft()
-        if cut or gap or self._is_due(glimpse):
+        if cut or gap or self._is_due(glimpse, step):
             self._call(cut, gap)
 
-    def _is_due(self, glimpse: Glimpse) -> bool:
+    def _is_due(self, glimpse: Glimpse, step: float) -> bool:
+        """`step` is the time since the frame before, and so about that until the next."""
         now, change = glimpse.time, self._change(glimpse)
         if not self._sensor.changed(change):
             return now - self._called_at >= max(_RECHECK, self._called_at - self._changed_at)
         if now - self._changed_at > _STILL_AFTER:
             self._onset = now
         self._changed_at, waited = now, now - max(self._called_at, self._onset)
-        if self._sensor.outpaced(change) and waited >= _HURRIED:
+        if self._sensor.outpaced(change) and waited + step / 2 >= _HURRIED:
             return True
         # Between slow frames, a vehicle may have come and gone.
-        is_slow = len(self._waiting) > 1 and now - self._waiting[-2].time > _ONSET
-        return (is_slow and now == self._onset) or waited >= min(max(self._called_at - self._onset, _ONSET), _PATIENCE)
+        is_sudden = step > _ONSET and now == self._onset
+        return is_sudden or waited + step > _PATIENCE or waited >= max(self._called_at - self._onset, _ONSET)
 
     def _change(self, glimpse: Glimpse) -> np.ndarray:
         return difference(self._reference.thumbnail, glimpse.thumbnail)

@@ -4,7 +4,7 @@ import ctypes
 import os
 import signal
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from roadsift.workers import jobs
@@ -56,3 +56,6 @@ class Steps(Job):
         for _ in range(self.results):
             advance(1)
             yield os.getpid()
+
+    def rest(self, result):
+        return replace(self, results=self.results - 1) if self.results > 1 else None

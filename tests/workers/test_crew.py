@@ -106,9 +106,12 @@ def test_a_worker_outlasts_its_thread_and_a_stopped_run_but_not_idling(monkeypat
 
 
 @pytest.mark.parametrize("sent", [signal.SIGKILL, signal.SIGINT])
-def test_a_frozen_worker_ends_silently_with_its_parent(sent, tmp_path):
+def test_a_frozen_worker_ends_silently_with_its_parent(sent, tmp_path, monkeypatch):
     (script := tmp_path / "script.py").write_text(SCRIPT)
     command = [sys.executable, script, Path(__file__).parents[1], frozen := tmp_path / "freeze"]
+    # What the worker's Python prints as it starts is no reply.
+    (tmp_path / "sitecustomize.py").write_text("import os, sys\nos.write(1, b'Welcome' * sys.flags.safe_path)")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, process_group=0) as parent:
         worker = int(parent.stdout.readline())
         assert soon(frozen.exists)

@@ -9,10 +9,10 @@ from pathlib import Path
 from roadsift.footage.files import MediaFile
 from roadsift.indexing.spans import LOWEST_FPS
 from roadsift.intake.recognising import state_of
-from roadsift.intake.report import IndexReport, Request
+from roadsift.intake.report import IndexReport, Request, failure
 from roadsift.progress import Progress
 from roadsift.store.records import Source
-from roadsift.workers.crew import Crew, failure
+from roadsift.workers.crew import Crew
 from roadsift.workers.jobs import Facts, Probe
 
 

@@ -5,6 +5,9 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+from roadsift.errors import UnreadableError
+from roadsift.workers.worker import LostError
+
 
 @dataclass(frozen=True)
 class Request:
@@ -37,3 +40,10 @@ class IndexReport:
     def summary(self) -> dict[str, Any]:
         failures = [{"path": str(path), "message": message} for path, message in self.failures.items()]
         return {**vars(self), "failures": failures}
+
+
+def failure(path: Path, error: UnreadableError | LostError) -> str:
+    """What to tell the user of a file that a job could not read."""
+    if isinstance(error, UnreadableError):
+        return str(error)
+    return f"{path} could not be read: the worker {error}, also on a second try. Export it again, as MP4 or JPEG."

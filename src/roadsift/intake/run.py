@@ -14,13 +14,13 @@ from roadsift.intake.moving import store_motion
 from roadsift.intake.placing import note_overlaps
 from roadsift.intake.planning import Planner
 from roadsift.intake.probing import Prober
-from roadsift.intake.report import IndexReport, Request
+from roadsift.intake.report import IndexReport, Request, failure
 from roadsift.intake.videos import is_long, read_videos
 from roadsift.progress import Progress
 from roadsift.store.reader import Reader
 from roadsift.store.records import Source
 from roadsift.store.tables import Store
-from roadsift.workers.crew import Crew, failure
+from roadsift.workers.crew import Crew
 from roadsift.workers.jobs import ReadPictures, Still
 
 _PICTURES_A_COMMIT = 512

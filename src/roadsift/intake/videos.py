@@ -13,13 +13,14 @@ from roadsift.indexing import segments
 from roadsift.indexing.segments import Segment
 from roadsift.intake.gaps import without
 from roadsift.intake.ledger import Ledger
+from roadsift.intake.report import failure
 from roadsift.progress import Advance
 from roadsift.store.records import Source
 from roadsift.tracks.stitching import stitch
 from roadsift.tracks.track import Observation
-from roadsift.workers.crew import Crew, failure
+from roadsift.workers.board import Ticket
+from roadsift.workers.crew import Crew
 from roadsift.workers.jobs import Hash, ReadVideo
-from roadsift.workers.seats import Ticket
 from roadsift.workers.worker import LostError
 
 
@@ -82,9 +83,8 @@ class _Reading:
     def submit(self) -> bool:
         """Send off its next job, if it has one."""
         if job := next(self._jobs, None):
-            self.tickets.append(
-                (job, self._crew.submit(job, is_heavy=not isinstance(job, Hash) and _is_heavy(self._source)))
-            )
+            is_heavy = not isinstance(job, Hash) and _is_heavy(self._source)
+            self.tickets.append((job, self._crew.submit(job, is_heavy=is_heavy)))
         return job is not None
 
     @property
@@ -155,10 +155,8 @@ class _Reading:
             damage=segment.damage or source.damage,
         )
         ledger.commit([source], seconds)
-        since, latest = (
-            _since(source, seam + segments.LENGTH, segment.period),
-            {one.id: one for one in earlier + tracks},
-        )
+        since = _since(source, seam + segments.LENGTH, segment.period)
+        latest = {one.id: one for one in earlier + tracks}
         self._seam_tracks = [_as_stored(one) for one in latest.values() if one.path.times[-1] >= since]
         if source.complete:
             self._end()

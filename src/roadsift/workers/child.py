@@ -10,6 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 from roadsift.workers.worker import Order, Worker
 
+GREETING = b"roadsift worker\n"
+"""Ends whatever was printed while Python started, as a sitecustomize module may."""
 _PR_SET_PDEATHSIG = 1
 
 
@@ -19,6 +21,7 @@ def serve() -> None:
         # The end of stdin says so too, but a decoder that hangs may keep Python from noticing.
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     replies = os.fdopen(os.dup(1), "wb")
+    replies.write(GREETING)
     os.dup2(2, 1)  # what a library prints must not end up among the replies
     worker, writing = Worker(), threading.Lock()
 

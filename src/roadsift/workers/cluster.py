@@ -52,7 +52,11 @@ class Cluster:
         if not self._is_connected:
             self._stack.enter_context(connected(self._options))
             self._is_connected = True
-        found = {repr(place): place for node in ray.nodes() for place in places_on(node, self._device)}
+        try:
+            nodes = ray.nodes()
+        except Exception as error:  # Ray's errors share no other base.
+            raise RoadsiftError(f"The head of the Ray cluster no longer answers: {error}") from error
+        found = {repr(place): place for node in nodes for place in places_on(node, self._device)}
         self._places |= found
         if not self._places:
             raise RoadsiftError(f"No node of the Ray cluster offers a {'GPU' if self._device == 'cuda' else 'CPU'}.")

@@ -9,11 +9,12 @@ from itertools import count, islice
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
-from roadsift.errors import RoadsiftError, UnreadableError
+from roadsift.errors import RoadsiftError
 from roadsift.models.choice import Models
 from roadsift.progress import Advance, Progress, Unit
+from roadsift.workers.board import Board, Ticket
 from roadsift.workers.hosts import Site
-from roadsift.workers.seats import LANES, Board, Seat, Ticket
+from roadsift.workers.seats import LANES, Seat
 from roadsift.workers.worker import Job, LostError, Setup, Told
 
 Item = TypeVar("Item")
@@ -34,7 +35,7 @@ class Crew:
     def __init__(self, site: Site, progress: Progress, shared: Sequence[Path] = ()) -> None:
         self._site, self._progress, self._board = site, progress, Board(Setup(shared=tuple(shared)))
         self._seats: dict[str, Seat] = {}
-        self._tasks: dict[tuple[Seat, int], tuple[ExitStack, Advance]] = {}
+        self._tasks: dict[tuple[str, int], tuple[ExitStack, Advance]] = {}
         self._advance: Advance = lambda amount: None
         self._numbers, self._recruit_at = count(), 0.0
         self.loading_seconds = 0.0
@@ -90,8 +91,7 @@ class Crew:
 
     def submit(self, job: Job, is_suspect: bool = False, is_heavy: bool = False) -> Ticket:
         with self._board.changed:
-            self._board.queue.append(ticket := Ticket(next(self._numbers), job, is_suspect, is_heavy))
-            self._board.changed.notify_all()
+            self._board.enqueue(ticket := Ticket(next(self._numbers), job, is_suspect, is_heavy))
         return ticket
 
     def drop(self, ticket: Ticket) -> None:
@@ -138,8 +138,8 @@ class Crew:
                 if not (until() or board.told or board.amount or board.error):
                     board.changed.wait(1)
                 found, told, amount, board.told, board.amount = until(), board.told, board.amount, [], 0.0
-            for seat, one in told:
-                self._tell(seat, one)
+            for place, one in told:
+                self._tell(place, one)
             self._advance(amount)
             if board.error:
                 raise board.error
@@ -158,22 +158,15 @@ class Crew:
                     self._seats[place] = Seat(self._site, place, self._board)
             self._recruit_at = time.monotonic() + _RECRUITING
 
-    def _tell(self, seat: Seat, told: Told) -> None:
+    def _tell(self, place: str, told: Told) -> None:
         """One worker's task is shown at a time, as a terminal has room for one bar."""
         what, number, value = told
         if what == "note":
             self._progress.note(value)
-        elif what == "begin" and all(other is seat for other, _ in self._tasks):
+        elif what == "begin" and all(other == place for other, _ in self._tasks):
             stack = ExitStack()
-            self._tasks[seat, number] = stack, stack.enter_context(self._progress.task(*value))
-        elif what == "advance" and (seat, number) in self._tasks:
-            self._tasks[seat, number][1](value)
-        elif what == "end" and (seat, number) in self._tasks:
-            self._tasks.pop((seat, number))[0].close()
-
-
-def failure(path: Path, error: UnreadableError | LostError) -> str:
-    """What to tell the user of a file that a job could not read."""
-    if isinstance(error, UnreadableError):
-        return str(error)
-    return f"{path} could not be read: the worker {error}, also on a second try. Export it again, as MP4 or JPEG."
+            self._tasks[place, number] = stack, stack.enter_context(self._progress.task(*value))
+        elif what == "advance" and (place, number) in self._tasks:
+            self._tasks[place, number][1](value)
+        elif what == "end" and (place, number) in self._tasks:
+            self._tasks.pop((place, number))[0].close()

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
@@ -56,7 +57,7 @@ class Probe(Job):
         yield found
 
     def _video(self, path: Path) -> Facts:
-        with Video(path, self.fps) as video:
+        with _opened(path, self.fps) as video:
             size = video.width, video.height
             return Facts(video.recorded, video.duration, *size, video.fps, video.timed, can_seek(video), video.notes)
 
@@ -82,7 +83,7 @@ class ReadVideo(Job):
     stop: int | None
 
     def run(self, worker: Worker, advance: Advance) -> Iterator[Segment]:
-        with Video(self.path, self.fps) as video:
+        with _opened(self.path, self.fps) as video:
             for segment in index_video(video, worker.engine, advance, self.length, self.first, self.stop):
                 yield segment
                 if segment.frames * segment.period > _WORTH_TRIMMING:
@@ -130,3 +131,13 @@ class ReadPictures(Job):
             found[observation.source].append(observation)
             advance(0)
         yield read
+
+
+@contextmanager
+def _opened(path: Path, fps: float | None) -> Iterator[Video]:
+    """An error of a disk or a share, such as a stale handle, costs this file and not the run."""
+    try:
+        with Video(path, fps) as video:
+            yield video
+    except OSError as error:
+        raise UnreadableError(f"{path} cannot be read: {error.strerror}") from error

@@ -10,6 +10,7 @@ import threading
 from concurrent.futures import Future
 from contextlib import suppress
 
+from roadsift.workers.child import GREETING
 from roadsift.workers.worker import LostError, News, Order, Setup
 
 IDLE_SECONDS = 300.0
@@ -62,6 +63,7 @@ class Child:
         assert process.stdout
         with suppress(BrokenPipeError), process:
             with suppress(Exception):  # Half a pickle can raise anything.
+                next(line for line in process.stdout if line.endswith(GREETING))
                 while True:
                     lane, news = pickle.load(process.stdout)
                     self._asked.pop(lane).set_result(news)

@@ -1,15 +1,12 @@
 """Hand queued jobs to one worker, watch it, and replace it when it crashes or hangs."""
 
 import threading
-from bisect import insort
-from collections import deque
 from concurrent.futures import Future, wait
-from dataclasses import dataclass, field
-from typing import Any
 
 from roadsift.errors import RoadsiftError
+from roadsift.workers.board import Board, Ticket
 from roadsift.workers.hosts import Host, Site
-from roadsift.workers.worker import PULSE, Job, LostError, News, Order, Setup, Told
+from roadsift.workers.worker import PULSE, LostError, News, Setup
 
 LANES = 2
 """With two jobs at once, one keeps the cores busy while the other opens its file or waits for its last answers."""
@@ -17,47 +14,7 @@ PATIENCE = 60.0
 """A job has hung when it has not read a block, a frame or a picture, nor embedded a vehicle, for this many seconds."""
 _PATIENCE_TO_START = 300.0
 """A worker may download and convert models for as long as it takes, but must answer within this many seconds."""
-_MOST_WAITING = 2
 _TICK = 0.25
-
-
-@dataclass(eq=False)
-class Ticket:
-    """A job that was submitted, and what has come of it so far."""
-
-    number: int
-    job: Job | None
-    is_suspect: bool = False
-    """A worker was lost with it, so it runs alone. If that one is lost too, the job is to blame."""
-    is_heavy: bool = False
-    """It needs much memory, so a worker has one such job at a time."""
-    results: deque[Any] = field(default_factory=deque)
-    error: Exception | None = None
-    is_done: bool = False
-    is_dropped: bool = False
-
-    @property
-    def is_ready(self) -> bool:
-        return bool(self.results) or self.is_done
-
-    @property
-    def is_full(self) -> bool:
-        """Its job waits until a result is taken."""
-        return len(self.results) >= _MOST_WAITING
-
-
-@dataclass
-class Board:
-    """What a crew's threads share. They hold `changed` to touch it or its tickets."""
-
-    setup: Setup
-    changed: threading.Condition = field(default_factory=threading.Condition)
-    queue: list[Ticket] = field(default_factory=list)
-    told: list[tuple["Seat", Told]] = field(default_factory=list)
-    amount: float = 0.0
-    error: Exception | None = None
-    """What ends the run."""
-    is_closed: bool = False
 
 
 class Seat:
@@ -119,6 +76,7 @@ class Seat:
                 self.failure = f"{_named(host)} {loss} as it started or loaded the models."
             return
         if ticket.error:
+            self._lose(host)  # it would not see the proxy or the working folder that the user sets before the next try
             raise RoadsiftError(f"On {host.machine}: {ticket.error}") if host.machine else ticket.error
         # One that is missing here too was deleted since it was listed.
         if missing := [path for paths in ticket.results for path in paths if path.exists()]:
@@ -130,20 +88,24 @@ class Seat:
 
     def _work(self, lane: int, ticket: Ticket, host: Host | None) -> None:
         assert host
+        board, has_begun = self._board, False
         try:
+            if ticket.is_suspect:  # It must not be blamed for a worker that died while it was idle.
+                self._follow(lane, Ticket(-1, Setup()), host, PATIENCE)
+            has_begun = True
             self._follow(lane, ticket, host, PATIENCE)
         except LostError as loss:
-            with self._board.changed:
+            with board.changed:
                 if self.host is host and not ticket.is_suspect:
-                    self._board.told.append((self, ("note", 0, f"{_named(host)} {loss}. Its work is done again.")))
+                    board.told.append((self._place, ("note", 0, f"{_named(host)} {loss}. Its work is done again.")))
                 self._lose(host)
                 if ticket.job is None or ticket.is_dropped:
                     ticket.is_done = True
-                elif ticket.is_suspect:
+                elif ticket.is_suspect and has_begun:
                     ticket.error, ticket.is_done = loss, True
                 else:
                     ticket.is_suspect = True
-                    insort(self._board.queue, ticket, key=lambda one: one.number)
+                    board.enqueue(ticket)
 
     def _lose(self, host: Host) -> None:
         host.kill()
@@ -152,8 +114,12 @@ class Seat:
 
     def _follow(self, lane: int, ticket: Ticket, host: Host, patience: float) -> None:
         """Time is counted in waits that ran out, so that none passes while the machine sleeps."""
+
+        def must_stop() -> bool:
+            return not board.is_wanted(ticket) or board.is_in_the_way(ticket)
+
         assert ticket.job
-        board, stalled = self._board, 0.0
+        board, stalled, is_stopped = self._board, 0.0, False
         answer: Future[News] = host.ask(lane, ticket.job)
         while True:
             if stalled > patience:
@@ -165,19 +131,21 @@ class Seat:
             stalled = 0.0 if news.has_moved or news.results or isinstance(ticket.job, Setup) else stalled + PULSE
             with board.changed:
                 self._record(ticket, news)
-                if ticket.is_done:
+                if news.has_ended:
+                    if is_stopped and ticket.job and not news.error and board.is_wanted(ticket):
+                        board.enqueue(ticket)
+                    else:
+                        ticket.error, ticket.is_done = news.error, True
                     return
-                board.changed.wait_for(lambda: not ticket.is_full or self._is_over(ticket) or self.host is not host)
-                order: Order = "stop" if self._is_over(ticket) else "go on"
+                if not is_stopped:
+                    board.changed.wait_for(lambda: not ticket.is_full or must_stop() or self.host is not host)
+                    is_stopped = must_stop()
             if self.host is not host:
                 raise LostError("was lost")
-            answer = host.ask(lane, order)
-
-    def _is_over(self, ticket: Ticket) -> bool:
-        return ticket.is_dropped or self._board.is_closed
+            answer = host.ask(lane, "stop" if is_stopped else "go on")
 
     def _record(self, ticket: Ticket, news: News) -> None:
-        self._board.told += [(self, told) for told in news.told]
+        self._board.told += [(self._place, told) for told in news.told]
         self._board.amount += news.amount
         for result in news.results:
             ticket.results.append(result)
@@ -185,7 +153,6 @@ class Seat:
         self._board.changed.notify_all()
         if isinstance(news.error, LostError):
             raise news.error
-        ticket.error, ticket.is_done = news.error, news.has_ended
 
 
 def _named(host: Host) -> str:

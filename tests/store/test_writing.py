@@ -4,6 +4,7 @@ import errno
 import json
 import os
 import shutil
+from dataclasses import replace
 from datetime import timedelta
 
 import numpy as np
@@ -14,6 +15,7 @@ from roadsift import Library, RoadsiftError
 from roadsift.errors import BusyError
 from roadsift.files import DiskFullError
 from roadsift.intake import moving
+from roadsift.models.choice import ModelRef
 from roadsift.store import commits, upkeep, writer
 from roadsift.store.tables import Store
 from roadsift.store.timeline import Timeline
@@ -52,11 +54,26 @@ def test_a_second_writer_is_told_who_does_what_while_readers_and_editors_carry_o
     assert [(track.camera, track.type) for track in other.tracks()][:2] == [("door", "van"), ("door", "car")]
 
 
+def test_a_writer_that_waited_for_use_carries_on_with_the_new_model(stage):
+    waiting, models = Store(stage.path, stage.store.models), replace(stage.store.models, classify=ModelRef("new", "1"))
+    with stage.store.writing():
+        stage.store.switch(models)
+    with waiting.writing():
+        assert waiting.models == models
+
+
+def test_the_size_is_told_though_a_writer_deletes_files_meanwhile(stage, monkeypatch):
+    size = sum(map(len, files(stage.path).values()))
+    listed = [(folder, folders, [*names, "gone"]) for folder, folders, names in os.walk(stage.path)]
+    monkeypatch.setattr(os, "walk", lambda folder: listed)
+    assert stage.store.bytes_on_disk() == size
+
+
 def test_only_a_writer_raises_the_format_and_a_newer_one_is_left_untouched(stage):
     set_format(stage.path, 1)
     library = Library(stage.path)
     assert len(library.tracks()) == 4
-    assert json.loads((stage.path / "library.json").read_text())["format"] == 1
+    assert json.loads((stage.path / "library.json").read_text())["format"] == library.info()["format"] == 1
     library.rename_camera("gate", "door")
     assert json.loads((stage.path / "library.json").read_text())["format"] == 2
 

@@ -55,7 +55,7 @@ def store_motion(store: Store, timeline: Timeline, for_now: bool = False) -> Non
         if key not in saved or not (saved[key]["tracks"] == view.stamp or (for_now and view.tracks > 2 * _STEPS[-1]))
     ]
     store.put_scenes(fitted)
-    store.remove_scenes(saved.keys() - views.keys())
+    store.remove_derived("scenes", saved.keys() - views.keys())
     saved |= {scene["key"]: scene for scene in fitted}
 
     numbers = np.full(len(fingerprints) + 1, -1)

@@ -11,7 +11,8 @@ from roadsift.files import UNFINISHED
 from roadsift.intake.forgetting import Plan
 from roadsift.intake.joining import store_joins
 from roadsift.intake.moving import store_motion
-from roadsift.store.edits import Edits, parse_record, write_record
+from roadsift.store.edits import Edits
+from roadsift.store.json_files import parse_record, write_record
 from roadsift.store.manifest import write_models
 from roadsift.store.reader import Reader
 from roadsift.store.records import CLIPS, INDEXES, WHITENING

@@ -6,7 +6,7 @@ from pathlib import Path
 from roadsift.errors import NotFoundError, UsageError
 from roadsift.exports.evidence import Exhibit, Exported
 from roadsift.exports.report import Case, Sighting, export_case, report_html
-from roadsift.library.parts import Part, PathLike, TrackLike, exhibit_of, id_of
+from roadsift.library.parts import Part, PathLike, TrackLike, exhibit_of, id_of, tracks_held
 from roadsift.store.edits import CaseRecord, Edits, Entry
 from roadsift.store.timeline import Timeline
 
@@ -53,7 +53,7 @@ class Cases(Part):
     def remove(self, name: str, track: TrackLike) -> Case:
         with self._editing() as edits:
             record = _named(edits, name)
-            held = self._reader.read(lambda now: now.tracks((slots := now.shown_slots([id_of(track)]))[slots >= 0]))
+            held = self._reader.read(lambda now: tracks_held(now, track))
             ids = held[0].parts if held else [id_of(track)]
             if not any(entry.track in ids for entry in record.entries):
                 raise NotFoundError(f"The case '{record.name}' has no sighting '{id_of(track)}'.")

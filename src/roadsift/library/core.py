@@ -33,7 +33,7 @@ from roadsift.search.photos import Photo, candidates, pixels_of
 from roadsift.search.queries import Query, Searcher
 from roadsift.search.ranking import Hit
 from roadsift.store.location import library_folder
-from roadsift.store.manifest import FORMAT, read_models
+from roadsift.store.manifest import read_format, read_models
 from roadsift.store.reader import Reader
 from roadsift.store.tables import Store
 from roadsift.surveys.journeys import LEAST_CONFIDENCE
@@ -220,14 +220,14 @@ class Library(Catalogue, Cameras):
         sources = self._store.sources([row["fingerprint"] for row in contents]).values()
         return {
             "path": str(self.path),
-            "format": FORMAT,
+            "format": read_format(self.path),
             "models": {role: asdict(model) for role, model in self._store.models.by_role().items()},
             "labels": known_labels(self._timeline()),
             "cameras": len(found),
             "files": len(self._timeline().source_column("fingerprint")[0]),
             "tracks": sum(camera.tracks for camera in found),
             "footage_seconds": round(sum(camera.footage_seconds for camera in found), 2),
-            "bytes": sum(file.stat().st_size for file in self.path.rglob("*") if file.is_file()),
+            "bytes": self._store.bytes_on_disk(),
             "damaged": sorted(str(source.path) for source in sources if source.damage),
             "unfinished": sorted(str(source.path) for source in sources if not source.complete),
         }

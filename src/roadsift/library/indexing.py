@@ -32,13 +32,14 @@ class Indexer(Part):
     ) -> IndexReport:
         if request.ray is None:
             request = replace(request, device=choose_device(request.device))
-        store, engine = self._store, engine_on(request.device if request.ray is None else "cpu")
+        store, is_new = self._store, not self._store.follow_manifest()
         files, report = self._find(roots)
         with self._crew(request, files) as crew:
             began = time.perf_counter()
-            if store.models != DEFAULT_MODELS and not store.follow_manifest():
+            if is_new and store.models != DEFAULT_MODELS:
                 crew.prepare(store.models, request.device)  # a model that does not work must not become the library's
             with store.writing("indexing"):
+                engine = engine_on(request.device if request.ray is None else "cpu")
                 Forgetter(store, self._reader, self._progress).finish()
                 try:
                     Run(store, self._reader, engine, crew, report, self._progress).take_in(files, request)

@@ -61,6 +61,12 @@ def slots_of(timeline: Timeline, tracks: Tracks) -> np.ndarray:
     return timeline.known_slots(ids_of(tracks))
 
 
+def tracks_held(timeline: Timeline, tracks: Tracks) -> list[Track]:
+    """Unknown ids are passed over."""
+    slots = timeline.shown_slots(ids_of(tracks))
+    return timeline.tracks(slots[slots >= 0])
+
+
 def links_of(timeline: Timeline, edits: Edits, same: bool) -> list[tuple[str, str]]:
     """The confirmed or the rejected pairs, under the ids that are shown now."""
     pairs = edits.links(same)

@@ -7,7 +7,7 @@ from typing import Unpack
 from roadsift.errors import UsageError
 from roadsift.exports import evidence, sheet, tables
 from roadsift.footage.files import kind_of
-from roadsift.library.parts import Part, PathLike, TrackLike, Tracks, exhibit_of, id_of, ids_of
+from roadsift.library.parts import Part, PathLike, TrackLike, Tracks, exhibit_of, id_of, tracks_held
 from roadsift.search.filters import Filters, Names, cameras_named, select
 from roadsift.search.ranking import Hit
 from roadsift.store.timeline import Timeline
@@ -25,7 +25,7 @@ class Catalogue(Part):
 
     def tracks_named(self, tracks: Tracks) -> list[Track]:
         """The same for many, in their order. Those that the library does not hold are left out."""
-        return self._reader.read(lambda now: now.tracks((slots := now.shown_slots(ids_of(tracks)))[slots >= 0]))
+        return self._reader.read(lambda now: tracks_held(now, tracks))
 
     def views(self, track: TrackLike) -> tuple[View, ...]:
         """A track's stored pictures, best first."""

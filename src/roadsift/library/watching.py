@@ -65,13 +65,8 @@ class Watch:
         patience: float,
         progress: Progress,
     ) -> None:
-        self._index, self._roots, self._library, self._patience, self._progress = (
-            index,
-            roots,
-            library,
-            patience,
-            progress,
-        )
+        self._index, self._patience, self._progress = index, patience, progress
+        self._roots, self._library = [root.expanduser().absolute() for root in roots], library
         self._done, self._arrivals = held, Arrivals(patience)
         self._failures: dict[Path, _Failure] = {}
         self._problems: set[tuple[Path, str]] = set()
@@ -118,7 +113,7 @@ class Watch:
 
     def _listed(self) -> tuple[list[MediaFile], list[tuple[Path, str]]]:
         """A folder that is missing at the start is a mistake. Later it is waited for."""
-        gone = {root for root in self._roots if self._gone is not None and not _is_there(root.expanduser())}
+        gone = {root for root in self._roots if self._gone is not None and not _is_there(root)}
         try:
             found = find_media([root for root in self._roots if root not in gone], skip=[self._library])
         except UsageError:

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from roadsift.files import flush, unwritable
-from roadsift.store.edits import parse_record, write_record
+from roadsift.store.json_files import parse_record, write_record
 
 _NOTE = ".committing.json"
 _SYSTEM_ERROR = re.compile(r"\(os error (\d+)\)")

@@ -43,6 +43,14 @@ class Database:
         for batch in self._batches(name, columns, where):
             yield from batch.to_pylist()
 
+    def bytes_on_disk(self) -> int:
+        total = 0
+        for folder, _, names in os.walk(self.folder):
+            for name in names:
+                with suppress(FileNotFoundError):  # a writer's files come and go
+                    total += Path(folder, name).stat().st_size
+        return total
+
     def _batches(
         self, name: str, columns: list[str] | None, where: str = "", size: int = _BATCH
     ) -> Iterator[pa.RecordBatch]:
@@ -59,7 +67,7 @@ class Database:
             if table is None:
                 self._connection.create_table(self._stored_as(name), data)
                 return
-            merge = table.merge_insert(_KEYS.get(name, "id"))
+            merge = table.merge_insert(key_of(name))
             merge.when_matched_update_all().when_not_matched_insert_all().execute(data)
         self._upkeep(name, table).after_commit()
 
@@ -72,13 +80,13 @@ class Database:
             self._upkeep(name, table).after_commit()
 
     def _upkeep(self, name: str, table: lancedb.table.Table) -> Upkeep:
-        keys = ["id", "source"] if name.startswith("tracks") else [_KEYS.get(name, "id")]
+        keys = ["id", "source"] if name.startswith("tracks") else [key_of(name)]
         return Upkeep(table, self._path(name), keys)
 
     def _try_reading(self, name: str) -> None:
         """Opens each file of a table's latest version."""
         table = lancedb.connect(self.folder).open_table(name)
-        table.search().select([_KEYS.get(name, "id")]).limit(None).to_arrow()
+        table.search().select([key_of(name)]).limit(None).to_arrow()
         for index in table.list_indices():
             table.count_rows(f"{index.columns[0]} > ''")
 
@@ -105,6 +113,10 @@ class Database:
             with suppress(OSError), writer.lock(self.folder, patience=0):
                 commits.conclude(self.folder, self._try_reading)
         return lancedb.connect(self.folder, read_consistency_interval=timedelta(0))
+
+
+def key_of(table: str) -> str:
+    return _KEYS.get(table, "id")
 
 
 def among(column: str, values: Collection[str] | None) -> str:

@@ -3,23 +3,21 @@
 It has a lock of its own, so a running `index` does not hold it up.
 """
 
-import json
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from filelock import FileLock, Timeout
-from pydantic import TypeAdapter
 
-from roadsift.errors import BusyError, RoadsiftError
-from roadsift.files import replacing, unwritable
+from roadsift.errors import BusyError
+from roadsift.files import unwritable
+from roadsift.store.json_files import parse_record, write_record
 from roadsift.store.rows import stamp
 from roadsift.tracks.anchors import Anchor
 
-_Record = TypeVar("_Record")
 _LONGEST_WAIT = 60
 
 
@@ -132,16 +130,3 @@ class EditsFile:
 
     def _parsed(self, content: bytes | None) -> Edits:
         return Edits() if content is None else parse_record(content, Edits, self._path)
-
-
-def parse_record(content: bytes, kind: type[_Record], path: Path) -> _Record:
-    try:
-        return TypeAdapter(kind).validate_json(content)
-    except ValueError as error:
-        raise RoadsiftError(f"{path} is damaged. Restore it from a backup.") from error
-
-
-def write_record(path: Path, record: Any) -> None:
-    """A dataclass as JSON."""
-    with replacing(path) as unfinished:
-        unfinished.write_text(json.dumps(asdict(record)))

@@ -34,9 +34,8 @@ def read_models(folder: Path) -> Models | None:
         raise RoadsiftError(f"{path} is damaged. Restore it from a backup.") from error
 
 
-def is_outdated(folder: Path) -> bool:
-    """Whether a library is of an earlier format, whose programs must not write to it once this one has."""
-    return json.loads((folder / _NAME).read_bytes())["format"] < FORMAT
+def read_format(folder: Path) -> int:
+    return json.loads((folder / _NAME).read_bytes())["format"]
 
 
 def written_at(folder: Path) -> int:

@@ -13,9 +13,9 @@ import pyarrow as pa
 from roadsift.errors import UsageError
 from roadsift.models.choice import ROLES, ModelRef, Models
 from roadsift.store import commits, litter, rows, writer
-from roadsift.store.database import Database, among
+from roadsift.store.database import Database, among, key_of
 from roadsift.store.edits import EditsFile
-from roadsift.store.manifest import is_outdated, kept_model, read_models, write_models, written_at
+from roadsift.store.manifest import FORMAT, kept_model, read_format, read_models, write_models, written_at
 from roadsift.store.records import Camera, Source
 from roadsift.store.snapshot import Snapshot
 from roadsift.tracks.track import Observation
@@ -47,12 +47,13 @@ class Store(Database):
         """
         read_models(self.folder)  # refuses a newer library before a lock is made in it
         with writer.sole_writer(self.folder):
+            self.follow_manifest()  # the writer that was waited for may have been `use`
             if (recorded := read_models(self.folder)) not in (None, self.models):
                 raise UsageError(f"{self.folder} was filled by other models, and the two cannot be mixed.")
             litter.sweep(self.folder, self.edits)
             commits.conclude(self.folder, self._try_reading)
             # A writer of an earlier format left no sign of how it ended.
-            is_old = recorded is not None and is_outdated(self.folder)
+            is_old = recorded is not None and read_format(self.folder) < FORMAT
             was_cut_short = is_old or writer.was_cut_short(self.folder)
             with writer.announced(self.folder, doing):
                 if recorded is None or is_old:
@@ -113,14 +114,11 @@ class Store(Database):
     def put_motions(self, motions: pa.Table) -> None:
         self._put("motions", motions)
 
-    def remove_scenes(self, keys: Collection[str]) -> None:
-        self._delete("scenes", "key", keys)
-
     def put_derived(self, name: Literal["joins", "passes"], table: pa.Table) -> None:
         self._put(name, table)
 
-    def remove_derived(self, name: Literal["joins", "passes"], ids: Collection[str]) -> None:
-        self._delete(name, "id", ids)
+    def remove_derived(self, name: Literal["scenes", "joins", "passes"], keys: Collection[str]) -> None:
+        self._delete(name, key_of(name), keys)
 
     def put_labels(self, model: ModelRef, labels: pa.Table) -> None:
         self._put(labels_table(model), labels)

@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 
 from roadsift.errors import BusyError, RoadsiftError, UsageError
 from roadsift.files import DiskFullError, unwritable
-from roadsift.store.edits import parse_record, write_record
+from roadsift.store.json_files import parse_record, write_record
 
 _HOLDER = ".writing.json"
 _PATIENCE = 3.0

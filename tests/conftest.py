@@ -30,8 +30,8 @@ def pytest_configure(config):
 
 
 def pytest_collection_modifyitems(items):
-    """Quick files go last, so that the processes finish together."""
-    items.sort(key=lambda item: item.path.parent.name in QUICK)
+    """Training goes first, as it need not wait for the default models. Quick files go last, to finish together."""
+    items.sort(key=lambda item: (item.path.parent.name != "training", item.path.parent.name in QUICK))
 
 
 @pytest.fixture(scope="session")

@@ -90,6 +90,17 @@ def test_a_search_outlives_the_tracks_that_it_marks(page, api):
     assert hits == expected and not is_retyped
 
 
+def test_a_joined_track_says_so_and_its_split_says_how_to_go_back(page, api):
+    track = api.get(f"/api/tracks/{found(api, type='car')[0]}").json()
+    page.route(f"**/api/tracks/{track['id']}", lambda route: route.fulfill(json=track | {"joined": ["ta", "tb"]}))
+    page.goto(f"/#/search?track={track['id']}")
+    expect(page.get_by_text("Through 2 more files")).to_be_visible()
+    with page.expect_response(f"**/api/tracks/{track['id']}/corrections?what=join") as answer:
+        press(page, "Split at files")
+    assert answer.value.ok
+    expect(page.locator(".toast")).to_contain_text("withdraw the decision")
+
+
 def test_counts_say_what_a_link_asks_for_and_keep_lines_drawn_elsewhere(page, api):
     page.goto("/#/counts?camera=renamed&interval=20m")
     expect(page.get_by_text("No camera with video is called renamed. This is 3601.")).to_be_visible()

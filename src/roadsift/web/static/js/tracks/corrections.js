@@ -3,7 +3,7 @@
 import { send, trackPath } from "../api.js";
 import { capital } from "../format.js";
 import { changed, store } from "../store.js";
-import { attempt, button, select } from "../widgets.js";
+import { attempt, button, select, toast } from "../widgets.js";
 
 async function correct(ids, method, what, body) {
   try {
@@ -38,9 +38,11 @@ export function merger(chosen) {
 }
 
 export function splitter({ id }) {
-  return button("Split at files", () => correct([id], "DELETE", "/corrections?what=join"), {
-    title: "It was joined across the recorder's files, but is not one vehicle",
-  });
+  async function split() {
+    await correct([id], "DELETE", "/corrections?what=join");
+    toast("Split. To join the pieces again, withdraw the decision at the foot of Journeys.");
+  }
+  return button("Split at files", split, { title: "Its pieces in the recorder's files are not one vehicle" });
 }
 
 export function isCorrected(track) {

@@ -5,7 +5,7 @@ import { saveToCase } from "../cases.js";
 import { modal } from "../dialogs.js";
 import { h, isTaken } from "../dom.js";
 import { forget } from "../footage/forget.js";
-import { capital, duration, label, percent, when } from "../format.js";
+import { capital, counted, duration, label, percent, when } from "../format.js";
 import { amend, amended, here, retreat } from "../route.js";
 import { hasMark, isQuery, searchLike, toggleMark } from "../search/marks.js";
 import { changed, store } from "../store.js";
@@ -151,6 +151,7 @@ function sighting(track) {
     ["Labels", track.labels.join(", ")],
     ["In its lane", neighbours.length && h("span.row", neighbours.map(neighbour))],
     ["File", [h("span.path", track.source), isVideo && h("small", `${duration(track.offset)} from its start`)]],
+    ["Runs on", track.joined.length > 0 && `Through ${counted(track.joined.length, "more file")}`],
     ["Track", h("code", track.id)],
   ]);
 }

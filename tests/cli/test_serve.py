@@ -2,6 +2,8 @@ import signal
 import subprocess
 import sys
 
+import httpx2
+
 # As with a model, whose work is under way on a thread that Python would wait for.
 WARMING_FOR_EVER = """
 import time
@@ -16,8 +18,9 @@ def test_ctrl_c_ends_it_cleanly_while_the_models_load(tmp_path):
     command = [sys.executable, "-c", WARMING_FOR_EVER, "serve", "--port", "0", "--library", tmp_path]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as server:
         try:
-            assert "Ctrl+C" in server.stderr.readline()
+            jobs = httpx2.get(server.stdout.readline().split()[-1] + "api/jobs", timeout=120, trust_env=False).json()
+            assert jobs["warming"]["state"] == "running"
             server.send_signal(signal.SIGINT)
-            assert (server.communicate(timeout=120)[1], server.returncode) == ("", 0)
+            assert (server.communicate(timeout=120)[1], server.returncode) == ("Press Ctrl+C to stop.\n", 0)
         finally:
             server.kill()

@@ -99,7 +99,8 @@ def journeys(
     elif table == "journeys" and rows:
         _show_journeys(found)
     elif rows:
-        print_table([name.replace("_", " ").capitalize() for name in rows[0]], [list(row.values()) for row in rows])
+        cells = [[("no", "yes")[one] if isinstance(one, bool) else one for one in row.values()] for row in rows]
+        print_table([name.replace("_", " ").capitalize() for name in rows[0]], cells)
     if not found:
         say("No vehicle was found before two cameras." + " The library has only one." * (len(found.zones) == 1))
     elif not rows:

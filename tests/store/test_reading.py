@@ -130,3 +130,13 @@ def test_a_reader_keeps_the_right_neighbours_over_a_version_that_changes_no_trac
         stage.record(**traffic(prefix, 3))
         reader.corrections.retype(f"{prefix}0", "van")
     assert [track.ahead for track in reader.tracks()] == [None, "a0", "a1", None, "b0", "b1", None, "c0", "c1"]
+
+
+def test_a_reader_finds_a_neighbour_that_was_removed_and_came_back(stage):
+    stage.record(**traffic("a", 6))
+    reader, first = Library(stage.path), [one for one in stage.store.observations() if one.id == "a0"]
+    assert reader.track("a1").ahead == "a0"
+    stage.store.remove_ids(["a0"])
+    assert reader.track("a1").ahead is None
+    stage.store.put_tracks(first)
+    assert reader.track("a1").ahead == "a0"

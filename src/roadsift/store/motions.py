@@ -60,15 +60,11 @@ class Motions:
         return self._arrays["scene"][self.table.rows]
 
     def _linked(self, earlier: Self | None) -> Growing:
-        """The slots of each row's neighbours. Only those of new rows, and of tracks that came back, are sought."""
-        table = self.table
-        first, again = table.inherited, table.fresh[table.fresh < table.inherited]
-        added = self._slots_named(np.arange(first, table.mirror.size))
-        links = earlier._links.extended(added) if earlier and first else Growing.of(added)
-        if len(again):
-            links = Growing.of(links.all)
-            links.all[again] = self._slots_named(again)
-        return links
+        """The slots of each row's neighbours. A track that came back has a new slot, so then all are sought again."""
+        first, size = self.table.inherited, self.table.mirror.size
+        if earlier and first and (self.table.fresh >= first).all():
+            return earlier._links.extended(self._slots_named(np.arange(first, size)))
+        return Growing.of(self._slots_named(np.arange(size)))
 
     def _slots_named(self, rows: np.ndarray) -> np.ndarray:
         stamps = self._arrays["links"][rows] * (self._arrays["strengths"][rows] > 0)

@@ -93,6 +93,16 @@ def test_a_large_library_keeps_its_whitening_until_it_has_grown(stage, monkeypat
     assert spaces[0].keys[0] == spaces[2].keys[1] != spaces[3].keys[1]
 
 
+def test_cameras_that_swap_names_keep_their_own_whitening(stage, monkeypatch):
+    monkeypatch.setattr("roadsift.search.space.SAMPLE", 4)
+    for camera in "ab":
+        stage.record(kind="crop", camera=camera, **traffic(camera, 4))
+    before, library = identity_space(Indexes(Timeline(stage.store))), Library(stage.path)
+    for name, new_name in ("ac", "ba", "cb"):
+        library.rename_camera(name, new_name)
+    assert identity_space(Indexes(Timeline(stage.store))).keys.tolist() == before.keys[::-1].tolist()
+
+
 def test_motion_is_worked_out_only_where_it_is_missing(stage, monkeypatch):
     monkeypatch.setattr(moving, "_STEPS", (10, 20))
     stage.record(**traffic("a", 12))

@@ -28,6 +28,7 @@ class IdentitySpace:
     centre: np.ndarray
     """Their mean."""
     cameras: np.ndarray
+    """Their keys, since two may swap names."""
     sums: np.ndarray
     counts: np.ndarray
 
@@ -58,26 +59,26 @@ def identity_space(indexes: Indexes, held: IdentitySpace | None = None) -> Ident
     for candidate in (lambda: held, lambda: _saved(timeline)):
         space = one if (one := candidate()) and one.made_from == made_from else None
         known = dict(zip(space.cameras.tolist(), space.counts, strict=True)) if space else {}
-        stale = _drifted(np.array([known.get(name, -1) for name in timeline.cameras]), timeline.counts)
-        if space and not _drifted(space.size, size) and not stale.any() and [*known] == timeline.cameras:
+        stale = _drifted(np.array([known.get(name, -1) for name in timeline.camera_keys]), timeline.counts)
+        if space and not _drifted(space.size, size) and not stale.any() and [*known] == timeline.camera_keys:
             return space
     sums, counts = _sums(indexes, stale), timeline.counts
     if space:
         # The other cameras keep their means, and so what was derived from them stays right.
         places = {name: place for place, name in enumerate(known)}
-        earlier = [places.get(name, 0) for name in timeline.cameras]
+        earlier = [places.get(name, 0) for name in timeline.camera_keys]
         sums, counts = (
             np.where(stale[:, None], sums, space.sums[earlier]),
             np.where(stale, counts, space.counts[earlier]),
         )
         means = np.where(stale[:, None], camera_means(sums, counts), space.whitening.means[earlier])
         whitening = replace(space.whitening, means=means)
-        space = replace(space, whitening=whitening, cameras=np.array(timeline.cameras), sums=sums, counts=counts)
+        space = replace(space, whitening=whitening, cameras=np.array(timeline.camera_keys), sums=sums, counts=counts)
     if not space or _drifted(space.size, size):
         sample = np.sort(timeline.sample(SAMPLE))
         whitening = Whitening.fit(sums, counts, indexes.features(sample), timeline.camera_numbers[sample])
         centre = (sums.sum(0) / counts.sum()).astype(np.float32)
-        space = IdentitySpace(whitening, made_from, size, centre, np.array(timeline.cameras), sums, counts)
+        space = IdentitySpace(whitening, made_from, size, centre, np.array(timeline.camera_keys), sums, counts)
     _save(space, timeline)
     return space
 

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Collection, Iterator, Sequence
 from datetime import timedelta
 from functools import cached_property
+from itertools import groupby
 from typing import Self
 
 import numpy as np
@@ -239,7 +240,11 @@ class Timeline:
     def _read_cameras(self) -> None:
         cameras = list(self._store.read("cameras", ["key", "name", "correction"]))
         keys = positions(self._sources.table["camera"], pa.array([camera["key"] for camera in cameras], pa.string()))
-        self.cameras: list[str] = sorted({cameras[key]["name"] for key in np.flatnonzero(np.bincount(keys))})
+        used = sorted((cameras[key]["name"], cameras[key]["key"]) for key in np.flatnonzero(np.bincount(keys)))
+        named = {name: " ".join(key for _, key in own) for name, own in groupby(used, lambda pair: pair[0])}
+        self.cameras: list[str] = [*named]
+        self.camera_keys: list[str] = [*named.values()]
+        """What each is known by, whatever it is called."""
         numbers = {name: number for number, name in enumerate(self.cameras)}
         self.source_cameras = np.array([numbers.get(camera["name"], 0) for camera in cameras], int)[keys]
         self.source_shifts = np.array([camera["correction"] for camera in cameras])[keys]

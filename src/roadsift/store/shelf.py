@@ -4,7 +4,6 @@ A part names its rows by their stamps, so any process can use it with any versio
 are worked out when they are needed, so parts may be lost at any time.
 """
 
-import os
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -72,11 +71,7 @@ class _Part:
         if isinstance(run := run_of(rows), slice):
             content = file.read_at(len(rows) * blank.nbytes, first + run.start * blank.nbytes)
         else:
-            offsets, handle = [first + row * blank.nbytes for row in rows.tolist()], file.fileno()
-            # A cold disk then fetches them together, and does not read ahead of each.
-            for offset in offsets if hasattr(os, "posix_fadvise") else ():
-                os.posix_fadvise(handle, offset, blank.nbytes, os.POSIX_FADV_WILLNEED)
-            content = b"".join([file.read_at(blank.nbytes, offset) for offset in offsets])
+            content = b"".join([file.read_at(blank.nbytes, first + row * blank.nbytes) for row in rows.tolist()])
         return np.frombuffer(content, blank.dtype).reshape(len(rows), -1)
 
 

@@ -6,7 +6,7 @@ from itertools import islice
 import av
 
 from roadsift.footage import containers
-from roadsift.footage.video import _SEEKABLE, Video
+from roadsift.footage.video import SEEKABLE, Video
 
 _MOST_FRAMES_BACK = 3000
 _HEAD_PACKETS = 16
@@ -15,7 +15,7 @@ _HEAD_PACKETS = 16
 def can_seek(video: Video) -> bool:
     """It decodes nothing."""
     with containers.open_stream(video.path) as (container, stream), suppress(av.FFmpegError):
-        if not (video.timed and containers.format_of(container) in _SEEKABLE):
+        if not (video.timed and containers.format_of(container) in SEEKABLE):
             return False
         head = [packet for packet in islice(container.demux(stream), _HEAD_PACKETS) if packet.pts is not None]
         # A bare stream that was copied in has its display times in decoding order, and is timed by counting.

@@ -24,7 +24,7 @@ _ASSUMED_FPS = 25.0
 _PLAUSIBLE_FPS = 240
 _MAX_FPS = 1000
 # These have an index and a clock that is never reset, so a frame's time needs no earlier frame.
-_SEEKABLE = {"mov", "matroska"}
+SEEKABLE = {"mov", "matroska"}
 # These state the picture's length. The others state the sound's, or FFmpeg measures what is left.
 _STATES_LENGTH = {"mov", "matroska", "avi"}
 # Seeking lands this many seconds early, so that repairs to the times have settled by the start.
@@ -83,7 +83,11 @@ class Video:
 
     def frames(self, start: float = 0.0) -> Iterator[Frame]:
         """The frames from `start` seconds on, in display order, with the times that a full read gives."""
-        reader = self._read(start, seek=self.timed and self._format in _SEEKABLE and start > _RUN_UP)
+        return (frame for frame in self.frames_towards(start) if frame.time >= start)
+
+    def frames_towards(self, start: float) -> Iterator[Frame]:
+        """The same, after those that had to be decoded to get there. Where seeking fails, that is all before."""
+        reader = self._read(start, seek=self.timed and self._format in SEEKABLE and start > _RUN_UP)
         self._readers.add(reader)
         return reader
 
@@ -95,8 +99,7 @@ class Video:
                 end = 0.0
                 for decoded, time in timed:
                     end = time + (decoded.duration * self._tick or 1 / self.fps)
-                    if time >= start:
-                        yield Frame(decoded, time, self._canvas)
+                    yield Frame(decoded, time, self._canvas)
                 self._check_end(end, has_sound=bool(container.streams.audio))
                 return
         yield from self._read(start, seek=False)

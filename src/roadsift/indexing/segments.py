@@ -72,7 +72,7 @@ def index_video(
 
 def _frames_from(video: Video, start: float, advance: Advance) -> Iterator[Frame]:
     """A file that cannot seek may have hours to decode before `start`, which must not look like a hang."""
-    for frame in video.frames(start if start and can_seek(video) else 0):
+    for frame in video.frames_towards(start if start and can_seek(video) else 0):
         if frame.time >= start:
             yield frame
         else:

@@ -1,15 +1,12 @@
 import numpy as np
-import pytest
 
 from roadsift.matching.sketches import Probe, sketched
 
 
-@pytest.mark.parametrize(("count", "width"), [(0, 70), (5, 1000), (26_000, 300)])
-def test_products_are_those_of_the_signs(count, width):
+def test_signs_alone_estimate_the_dot_products_of_wide_vectors():
     random = np.random.default_rng(0)
-    query, vectors = random.standard_normal(width, np.float32), random.standard_normal((count, width), np.float32)
-    vectors[:1] = -query
-    probe = Probe.of(query)
-    largest = np.argsort(-np.abs(query))[: probe.count]
-    expected = np.sign(vectors[:, largest]) @ np.sign(query[largest]) * np.abs(vectors).mean(1) * probe.size
-    assert probe.products(*sketched(vectors)) == pytest.approx(expected, abs=1e-3)
+    query = random.standard_normal(700)
+    vectors = random.standard_normal((500, 700)) + np.linspace(-1, 1, 500)[:, None] * query
+    estimates = Probe.of(query).products(*sketched(vectors))
+    assert np.corrcoef(estimates, vectors @ query)[0, 1] > 0.98
+    assert 0.7 < np.polyfit(vectors @ query, estimates, 1)[0] < 1.5

@@ -266,8 +266,12 @@ class Timeline:
         return types, is_said
 
     def _labels_of(self, model: ModelRef) -> Beside:
+        table, columns = labels_table(model), ["of", "labels"]
+        # The table of a model that is still being taken up is in no version, so what is held of it may be stale.
+        if model not in self.models.labellers:
+            return Beside(Mirror(self._store.snapshot(table), columns), self.rows, None)
         with self._loading:
-            return self._beside(labels_table(model), self._mirror(labels_table(model), ["of", "labels"]))
+            return self._beside(table, self._mirror(table, columns))
 
     def _beside(self, table: str, mirror: Mirror) -> Beside:
         held = self._besides.get(table)

@@ -32,6 +32,10 @@ def serve(
     as_json: AsJson = False,
 ) -> None:
     """Serve the page and its JSON API."""
+    from roadsift.workers.memory import share_heaps
+
+    share_heaps()  # before any thread starts
+
     from roadsift.web.jobs import is_any_job_running
     from roadsift.web.server import Site
 

@@ -32,6 +32,7 @@ from roadsift.search.looks import prepare_rivals
 from roadsift.search.photos import Photo, candidates, pixels_of
 from roadsift.search.queries import Query, Searcher
 from roadsift.search.ranking import Hit
+from roadsift.search.threads import TURNS
 from roadsift.store.location import library_folder
 from roadsift.store.manifest import read_format, read_models
 from roadsift.store.reader import Reader
@@ -137,7 +138,8 @@ class Library(Catalogue, Cameras):
         """
         sentences, example = [text] if isinstance(text, str) else text, None if like is None else id_of(like)
         query = Query(sentences, photo, box, example, ids_of(right), ids_of(wrong), limit, rerank, filters)
-        return self._reader.read(lambda now: self._searcher.answer(query, now, self._engines(now.models, "cpu")))
+        with TURNS.taken():  # first, so that those who wait hold no old version
+            return self._reader.read(lambda now: self._searcher.answer(query, now, self._engines(now.models, "cpu")))
 
     @urgently()
     def vehicles_in(self, photo: Photo) -> list[list[float]]:

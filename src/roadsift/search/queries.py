@@ -21,7 +21,6 @@ from roadsift.search.ranking import Hit, Marks, Part, Reason, Scores, best, reas
 from roadsift.search.sentences import Sentences, read_all
 from roadsift.search.shortlist import EXACT_UP_TO, shortlist
 from roadsift.search.space import IdentitySpace, identity_space
-from roadsift.search.threads import TURNS
 from roadsift.store.timeline import Timeline
 
 _MOST_RERANKED = 2000
@@ -97,11 +96,10 @@ class Searcher:
 
     @urgently()
     def answer(self, query: Query, timeline: Timeline, engine: Engine) -> list[Hit]:
-        with TURNS.taken():
-            chosen = select(timeline, query.filters)
-            if query.sentences is None and not query.has_example:
-                return [Hit(track, 1.0, False) for track in timeline.tracks(timeline.in_time(chosen, query.limit))]
-            return self._ranked(query, Indexes(timeline, self._progress), engine, chosen)
+        chosen = select(timeline, query.filters)
+        if query.sentences is None and not query.has_example:
+            return [Hit(track, 1.0, False) for track in timeline.tracks(timeline.in_time(chosen, query.limit))]
+        return self._ranked(query, Indexes(timeline, self._progress), engine, chosen)
 
     def _ranked(self, query: Query, indexes: Indexes, engine: Engine, chosen: np.ndarray) -> list[Hit]:
         timeline, readings = indexes.timeline, read_all(query.sentences or (), engine)

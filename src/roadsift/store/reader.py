@@ -1,5 +1,6 @@
 """Keep up with a library that may be changing, for any number of threads."""
 
+import gc
 import threading
 from collections.abc import Callable
 from typing import TypeVar
@@ -13,6 +14,7 @@ from roadsift.store.timeline import Timeline
 _Result = TypeVar("_Result")
 _TRIES = 8
 """`forget` makes several versions of each table in quick succession."""
+_LARGE = 200_000
 
 
 class Reader:
@@ -45,5 +47,7 @@ class Reader:
             latest = self._latest
             if latest is None or (latest.versions, latest.models) != (versions, self._store.models):
                 latest = self._latest = Timeline(self._store, latest)
+                if latest.size > _LARGE:
+                    gc.collect()  # Earlier versions are held in cycles, and Python counts objects, not their size.
                 pa.default_memory_pool().release_unused()
             return latest

@@ -1,4 +1,4 @@
-"""Keep a worker's memory from growing with the number of jobs that it has done. Only glibc needs this."""
+"""Keep a process's memory from growing with the number of jobs that it has done. Only glibc needs this."""
 
 import ctypes
 import platform
@@ -8,7 +8,7 @@ _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 
 
 def share_heaps() -> None:
-    """Each job has new threads. Given a heap each, they would all keep the room of the frames that they freed."""
+    """Jobs run on many threads. Given a heap each, they would all keep the room of the arrays that they freed."""
     if _GLIBC:
         _GLIBC.mallopt(_M_ARENA_MAX, 1)
 

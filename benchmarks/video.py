@@ -50,13 +50,14 @@ def quiet(data: Path, scratch: Path, kept: Path) -> Iterator[Figure]:
     decoding, reports = [], []
     for turn in range(_ROUNDS):
         decoding.append(float(python("-c", _DECODE, clip).output))
-        output, gigabytes = tree_peak("index", clip, "--library", scratch / str(turn), "--json")
-        reports.append(json.loads(output))
+        reports.append(json.loads(roadsift("index", clip, "--library", scratch / str(turn), "--json").output))
     ours, theirs = median(report["seconds"] for report in reports), median(decoding)
     yield Figure("Tracks", reports[0]["tracks"], 8, 8)
     yield Figure(
         "Times the time of decoding", ours / theirs, at_most=1.2, beside=f"{ours:.1f} s against {theirs:.1f} s"
     )
+    # In a run of its own, since watching the processes takes time from them.
+    _, gigabytes = tree_peak("index", clip, "--library", scratch / "watched")
     yield Figure("Peak memory of both processes, GB", gigabytes, at_most=2.5)
 
 

@@ -160,7 +160,8 @@ def _excerpts(data: Path, kept: Path) -> list[Path]:
 def _cut(clip: Path, first: int, out: Path) -> None:
     with av.open(clip) as source, av.open(out, "w") as target:
         stream = target.add_stream("libx264", 25, options={"crf": "18", "preset": "veryfast", "g": "25"})
-        stream.width, stream.height = source.streams.video[0].width, source.streams.video[0].height
+        encoder, decoder = stream.codec_context, source.streams.video[0].codec_context
+        encoder.width, encoder.height = decoder.width, decoder.height
         for frame in islice(source.decode(video=0), first, first + _FRAMES):
             target.mux(stream.encode(av.VideoFrame.from_ndarray(frame.to_ndarray(format="rgb24"))))
         target.mux(stream.encode())

@@ -49,7 +49,8 @@ def record(clip: Path, recorder: Recorder, folder: Path) -> dict[Path, int]:
         file = folder / f"{_START + timedelta(seconds=first / FPS):%Y%m%d_%H%M%S}.mp4"
         with av.open(file, "w") as container:
             stream = container.add_stream("libx264", FPS, {"crf": "15", "preset": "veryfast", "threads": "1"})
-            stream.width, stream.height = frames[0].shape[1], frames[0].shape[0] * 2 // 3
+            encoder = stream.codec_context
+            encoder.width, encoder.height = frames[0].shape[1], frames[0].shape[0] * 2 // 3
             for planes in frames[first : following + recorder.overlap]:
                 container.mux(stream.encode(av.VideoFrame.from_ndarray(planes, "yuv420p")))
             container.mux(stream.encode())

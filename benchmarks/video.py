@@ -16,7 +16,7 @@ _DECODE = """
 import av, sys, time
 began = time.perf_counter()
 with av.open(sys.argv[1]) as video:
-    video.streams.video[0].thread_type = "AUTO"
+    video.streams.video[0].codec_context.thread_type = "AUTO"
     for frame in video.decode(video=0): pass
 print(time.perf_counter() - began)
 """

@@ -43,7 +43,7 @@ def write_video(
         container.metadata.update(metadata or {})
         options = {"g": "10", "threads": "1"} | _QUICK.get(codec, {}) | (codec_options or {})
         stream = container.add_stream(codec, rate, options)
-        stream.pix_fmt = pixel_format
+        stream.codec_context.pix_fmt = pixel_format
         stream.time_base = stream.codec_context.time_base = tick
         if rotation or mirrored:
             stream.set_display_rotation(rotation, hflip=mirrored)
@@ -51,7 +51,7 @@ def write_video(
             stream.codec_context.sample_aspect_ratio = pixel_aspect
         for index, picture in enumerate(pictures):
             if index == 0:
-                stream.height, stream.width = picture.shape[:2]
+                stream.codec_context.height, stream.codec_context.width = picture.shape[:2]
             frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(picture), "rgb24")
             frame.pts, frame.time_base = index if times is None else round(times[index] / tick), tick
             container.mux(stream.encode(frame))

@@ -173,6 +173,15 @@ def test_recording_time(tmp_path):
     assert Video(path).recorded == datetime(2024, 5, 1, 13, tzinfo=UTC)
 
 
+def test_tags_in_a_recorders_own_encoding_do_no_harm(tmp_path):
+    tags = {"title": "Einfahrt Sued", "creation_time": "2024-05-01T13:00:00Z"}
+    path = write_video(tmp_path / "a.mp4", numbered(2), metadata=tags)
+    assert b"Sued" in path.read_bytes()
+    path.write_bytes(path.read_bytes().replace(b"Sued", "Süd ".encode("latin-1")))
+    assert Video(path).recorded == datetime(2024, 5, 1, 13, tzinfo=UTC)
+    assert len(read(Video(path))) == 2
+
+
 @pytest.mark.parametrize("mirrored", [False, True])
 @pytest.mark.parametrize("rotation", [0, 90, 180, 270])
 def test_rotation_flags(tmp_path, rotation, mirrored):

@@ -32,7 +32,6 @@ def open_stream(path: Path) -> Iterator[tuple[InputContainer, av.VideoStream]]:
             f"file:{path.absolute()}",
             options=DECODER_OPTIONS,
             container_options={"format_whitelist": _FORMATS, "protocol_whitelist": "file"},
-            metadata_errors="replace",
         )
     except av.FFmpegError as error:
         if isinstance(error, PermissionError):

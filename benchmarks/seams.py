@@ -95,7 +95,7 @@ def judged(labels: np.ndarray, before: np.ndarray, after: np.ndarray, end: int, 
 def judged_files(library: Library, clip: Path, files: dict[Path, int], overlap: int) -> Counter:
     rows = {file: [np.empty((0, 6))] for file in files}
     for number, track in enumerate(library.tracks()):
-        for piece in track.pieces or (track,):
+        for piece in track.in_files:
             if piece.source in files:
                 rows[piece.source].append(rows_of(number, piece.path, files[piece.source]))
     labels, total = load(clip.with_suffix(".gt.txt")), Counter()

@@ -25,6 +25,7 @@ from roadsift.surveys.gates import Line
 from roadsift.surveys.journeys import Journeys
 from roadsift.surveys.stored import feature_reader
 from roadsift.surveys.travel import legs
+from roadsift.tracks.columns import TrackColumns
 from roadsift.tracks.labels import COLOURS, TYPES
 from roadsift.tracks.path import KeyFrames
 from roadsift.tracks.track import Observation, Track
@@ -76,7 +77,8 @@ def counts(data: Path, scratch: Path, kept: Path) -> Iterator[Figure]:
         _track(number, start + timedelta(seconds=6 * number), paths[number % len(paths)]) for number in range(10**5)
     ]
     began = time.perf_counter()
-    count_tracks(many, LINES, camera="A", zone="Europe/London", covered=[(start, many[-1].end)])
+    columns = TrackColumns.of(many, np.zeros(len(many), int))
+    count_tracks(columns, LINES, camera="A", zone="Europe/London", covered=[(start, many[-1].end)])
     yield Figure("Counting 100,000 tracks over five lines: seconds", time.perf_counter() - began, at_most=3)
 
 

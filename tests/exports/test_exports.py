@@ -1,7 +1,9 @@
 import csv
 from pathlib import Path
 
+import numpy as np
 import pytest
+from clips import write_video
 from PIL import Image
 
 from roadsift import UsageError
@@ -20,7 +22,7 @@ def test_names_stay_text_in_a_spreadsheet_and_in_a_path(london_copy, tmp_path):
 
 
 def test_videos_of_one_name_get_a_file_each_even_without_tracks(tmp_path):
-    written = write_mot([("gate", Path("1/a.mp4")), ("gate", Path("2/A.mp4"))], [], tmp_path)
+    written = write_mot([("gate", Path("1/a.mp4"), []), ("gate", Path("2/A.mp4"), [])], tmp_path)
     assert [(file.name, file.read_text()) for file in written] == [("a.txt", ""), ("A-2.txt", "")]
 
 
@@ -38,3 +40,18 @@ def test_a_sheet_replaces_a_sheet_and_never_a_photo(london, tmp_path, name):
         london.save_sheet(hits, tmp_path / name)
     with pytest.raises(UsageError, match="footage"):
         london.export_csv(tmp_path / name)
+
+
+def test_two_recordings_under_one_path_keep_their_own_boxes(library, overhead, tmp_path):
+    for day, frames in ((1, overhead[55:110]), (2, overhead[180:230])):
+        library.index(write_video(tmp_path / "gate/latest.mp4", frames, fps=12), start=f"2024-05-0{day} 12:00")
+    assert [*library.export_mot(tmp_path / "mot").values()] == [tmp_path / "mot/gate/latest-2.txt"]
+    for day, name in enumerate(("latest", "latest-2"), 1):
+        paths = [track.path.every_frame() for track in library.tracks() if track.start.day == day]
+        expected = sorted(
+            (frame + 1, number, *box[:2], *(box[2:] - box[:2]), 1, -1, -1, -1)
+            for number, path in enumerate(paths, 1)
+            for frame, box in zip(*path, strict=True)
+        )
+        assert len(expected) > 30
+        np.testing.assert_allclose(np.loadtxt(tmp_path / f"mot/gate/{name}.txt", delimiter=","), expected, atol=0.051)

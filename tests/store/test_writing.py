@@ -162,5 +162,5 @@ def test_motion_does_not_depend_on_when_it_was_worked_out(tmp_path, monkeypatch)
         found.append([sorted(stage.store.read(name, None), key=repr) for name in ("scenes", "motions")])
     assert found[0] == found[1] == found[2]
     (view,) = moving.views_of_the_road(timeline := Timeline(stage.store)).values()
-    fitted_to = timeline.source_column("fingerprint")[0].take(np.sort(view.earliest)).to_pylist()
+    fitted_to = timeline.source_column("fingerprint").take(np.sort(view.earliest)).to_pylist()
     assert (sorted(one[0] for one in fitted_to), len(found[0][1])) == (["a", "b", "c"], 12)

@@ -13,6 +13,7 @@ from roadsift.errors import UsageError
 from roadsift.surveys.counts import Movement, count_tracks
 from roadsift.surveys.gates import Line
 from roadsift.surveys.intervals import boundaries, seconds_covered
+from roadsift.tracks.columns import TrackColumns
 from roadsift.tracks.path import KeyFrames
 from roadsift.tracks.track import Track
 
@@ -34,7 +35,9 @@ def track(feet, minute=1, kind="car", name="t", guess=False):
 
 def count(tracks, gates=(ACROSS,), covered=((0, 15),), zone="UTC", **options):
     covered = [(at(start), at(end)) for start, end in covered]
-    return count_tracks(tracks, gates, camera="gate", zone=zone, covered=covered, **options)
+    sources = [str(piece.source) for track in tracks for piece in track.in_files]
+    columns = TrackColumns.of(tracks, np.unique(sources, return_inverse=True)[1])
+    return count_tracks(columns, gates, camera="gate", zone=zone, covered=covered, **options)
 
 
 def counted(*arguments, **options):

@@ -1,14 +1,19 @@
 """Tracks as a spreadsheet, and as MOTChallenge files."""
 
+import io
 import re
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import chain
 from operator import itemgetter
 from pathlib import Path
 
+import numpy as np
+import pyarrow as pa
+from pyarrow import csv
+
 from roadsift.exports.spreadsheets import write_rows
 from roadsift.files import replacing
+from roadsift.tracks.path import KeyFrames
 from roadsift.tracks.track import Track
 
 _COLUMNS = ["id", "camera", "start", "end", "duration", "time_is_guess", "colour", "type", "source", "offset"]
@@ -21,26 +26,30 @@ def write_csv(tracks: Iterable[Track], out: Path) -> None:
     write_rows(chain([_COLUMNS], map(itemgetter(*_COLUMNS), summaries)), out)
 
 
-def write_mot(videos: Sequence[tuple[str, Path]], tracks: Iterable[Track], out: Path) -> list[Path]:
-    """Write CAMERA/STEM.txt for each (camera, video), with a row per track and frame, frames from 1."""
-    by_video = defaultdict(list)
-    for track in tracks:
-        for piece in track.pieces or (track,):
-            by_video[piece.source].append(piece)
+def write_mot(videos: Iterable[tuple[str, Path, Sequence[KeyFrames]]], out: Path) -> list[Path]:
+    """Write CAMERA/STEM.txt for each camera's video and its paths, with a row per path and frame, frames from 1."""
     written: dict[str, Path] = {}
-    for camera, video in videos:
+    for camera, video, paths in videos:
         target = plain = out / _NOT_IN_NAMES.sub("_", camera) / f"{video.stem}.txt"
         # Dated folders often hold files of one name.
         repeat = 1
         while str(target).casefold() in written:
             repeat += 1
             target = plain.with_stem(f"{plain.stem}-{repeat}")
-        rows = sorted(
-            (frame + 1, number, left, top, right - left, bottom - top)
-            for number, track in enumerate(by_video[video], 1)
-            for frame, (left, top, right, bottom) in zip(*(a.tolist() for a in track.path.every_frame()), strict=True)
-        )
-        with replacing(target) as path, path.open("w") as file:
-            file.writelines("{},{},{:.1f},{:.1f},{:.1f},{:.1f},1,-1,-1,-1\n".format(*row) for row in rows)
+        with replacing(target) as path:
+            path.write_bytes(_mot_rows(paths) if paths else b"")
         written[str(target).casefold()] = target
     return list(written.values())
+
+
+def _mot_rows(paths: Sequence[KeyFrames]) -> bytes:
+    frames, boxes = zip(*(path.every_frame() for path in paths), strict=True)
+    numbers = np.repeat(np.arange(len(paths)), [*map(len, frames)])
+    order = np.argsort(every := np.concatenate(frames), kind="stable")
+    left, top, right, bottom = np.concatenate(boxes)[order].T
+    # Arrow prints tenths as decimals several times as quickly as Python formats floats.
+    tenths = np.rint(10 * np.array([left, top, right - left, bottom - top])).astype(np.int64)
+    sides = (pa.array(side).view(pa.decimal64(18, 1)) for side in tenths)
+    columns = [every[order] + 1, numbers[order] + 1, *sides, *(np.full(len(order), value) for value in (1, -1, -1, -1))]
+    csv.write_csv(pa.table(columns, [""] * len(columns)), text := io.BytesIO(), csv.WriteOptions(include_header=False))
+    return text.getvalue()

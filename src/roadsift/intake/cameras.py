@@ -71,7 +71,7 @@ def describe_cameras(store: Store, timeline: Timeline) -> list[CameraInfo]:
 
 def _infos(timeline: Timeline, cameras: dict[str, Camera]) -> Iterator[CameraInfo]:
     needed = ("camera", "kind", "start", "zone", "guess", "width", "height", "covered")
-    every = pa.table({name: timeline.source_column(name)[0] for name in needed})
+    every = pa.table({name: timeline.source_column(name) for name in needed})
     keys, listed = positions(every["camera"], pa.array(list(cameras), pa.string())), list(cameras.values())
     named = defaultdict(list)
     for key in np.unique(keys[keys >= 0]).tolist():

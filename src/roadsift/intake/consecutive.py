@@ -46,7 +46,7 @@ class Recordings:
     @classmethod
     def of(cls, timeline: Timeline, cameras: Mapping[str, Camera]) -> Self:
         def column(name: str) -> pa.Array:
-            return timeline.source_column(name)[0].combine_chunks()
+            return timeline.source_column(name).combine_chunks()
 
         width, height, start, guesses, complete = (
             column(name).to_numpy(zero_copy_only=False) for name in ("width", "height", "start", "guess", "complete")
@@ -58,7 +58,7 @@ class Recordings:
         begins, ends = np.zeros((2, len(start)))
         begins[owners[::-1]], ends[owners] = times[::-1, 0], times[:, 1]
         series = np.where(complete & (ends > 0), names[keys] << 40 | width << 20 | height, -1)
-        files, contents = timeline.source_column("fingerprint")[1], np.zeros(len(start), np.int64)
+        files, contents = timeline.files, np.zeros(len(start), np.int64)
         np.add.at(contents, files[timeline.stored], timeline.stamps[timeline.stored])
         return cls(start + corrections[keys], begins, ends, guesses, contents, series, files)
 

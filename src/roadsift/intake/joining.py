@@ -43,7 +43,7 @@ def store_joins(store: Store, timeline: Timeline) -> None:
 
 def joins_at(timeline: Timeline, fingerprints: Collection[str]) -> int:
     """How many joins have a track in any of some files."""
-    contents, files = timeline.source_column("fingerprint")
+    contents, files = timeline.source_column("fingerprint"), timeline.files
     chosen = positions(contents, pa.array(list(fingerprints), pa.string())) >= 0
     return int((chosen[files[timeline.joins.earlier]] | chosen[files[timeline.joins.later]]).sum())
 
@@ -78,7 +78,7 @@ def _examined(seams: Seams, some: np.ndarray, recordings: Recordings, timeline: 
         pieces |= zip(slots.tolist(), made, strict=True)
         qualities |= zip(slots.tolist(), batch["quality"].to_pylist(), strict=True)
 
-    contents, stamps = timeline.source_column("fingerprint")[0].take(later).to_pylist(), timeline.stamps
+    contents, stamps = timeline.source_column("fingerprint").take(later).to_pylist(), timeline.stamps
     for seam, one, other, content in zip(some, earlier, later, contents, strict=True):
         # Slots depend on the order in which files came, and stamps do not.
         tail, head = (sorted(slots, key=stamps.__getitem__) for slots in (tails[one], heads[other]))

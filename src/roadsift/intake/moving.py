@@ -48,7 +48,7 @@ def store_motion(store: Store, timeline: Timeline, for_now: bool = False) -> Non
     their tracks described again each time, so it is for calls that another will follow.
     """
     saved, views = {scene["key"]: scene for scene in store.read("scenes", None)}, views_of_the_road(timeline)
-    fingerprints, files = timeline.source_column("fingerprint")
+    fingerprints, files = timeline.source_column("fingerprint"), timeline.files
     fitted = [
         _fitted(key, view, timeline)
         for key, view in views.items()
@@ -77,8 +77,8 @@ def store_motion(store: Store, timeline: Timeline, for_now: bool = False) -> Non
 def views_of_the_road(timeline: Timeline) -> dict[str, View]:
     """Those with tracks, by the key of their scene."""
     names = ["camera", "width", "height", "start", "fingerprint", "kind"]
-    sources = pa.table({name: timeline.source_column(name)[0] for name in names})
-    files = timeline.source_column("kind")[1][timeline.stored]
+    sources = pa.table({name: timeline.source_column(name) for name in names})
+    files = timeline.files[timeline.stored]
     counts, sums = np.bincount(files, minlength=len(sources)), np.zeros(len(sources), np.int64)
     np.add.at(sums, files, timeline.stamps[timeline.stored])
     sources = sources.append_column("row", pa.array(np.arange(len(sources))))
@@ -98,7 +98,7 @@ def views_of_the_road(timeline: Timeline) -> dict[str, View]:
 
 def _fitted(key: str, view: View, timeline: Timeline) -> rows.Row:
     """A scene's `tracks` is the stamp of those that it was fitted to."""
-    slots = np.flatnonzero(timeline.stored & np.isin(timeline.source_column("kind")[1], view.earliest, kind="table"))
+    slots = np.flatnonzero(timeline.stored & np.isin(timeline.files, view.earliest, kind="table"))
     sample = slots[np.argsort(timeline.stamps[slots])[:_SAMPLE]]
     values = Scene.fit(_read(timeline, sample)[1], view.size).vector().tolist()
     return {"key": key, "tracks": view.stamp, "values": values}

@@ -7,6 +7,7 @@ import numpy as np
 
 from roadsift.store.edits import Edits
 from roadsift.store.records import Source
+from roadsift.store.showing import as_indexed
 from roadsift.store.timeline import Timeline
 from roadsift.tracks.anchors import SAME, Anchor, place_of
 
@@ -15,7 +16,7 @@ def anchors_of(timeline: Timeline, ids: Collection[str]) -> dict[str, Anchor]:
     """Of those that the library holds."""
     slots = timeline.stored_slots(list(ids))
     slots = slots[slots >= 0]
-    found = zip(timeline.as_indexed(slots), timeline.sources(slots), strict=True)
+    found = zip(as_indexed(timeline, slots), timeline.sources(slots), strict=True)
     return {track.id: Anchor.of(track.path, source.fingerprint, source.path) for track, source in found}
 
 
@@ -34,9 +35,9 @@ def reattach(edits: Edits, timeline: Timeline, sources: dict[str, Source]) -> in
             sought[heir.fingerprint].append(one)
 
     renamed: dict[str, str] = {}
-    fingerprints, files = timeline.source_column("fingerprint")
+    fingerprints, files = timeline.source_column("fingerprint"), timeline.files
     for content, ids in sought.items():
-        tracks = timeline.as_indexed(np.flatnonzero(timeline.stored & (files == fingerprints.index(content).as_py())))
+        tracks = as_indexed(timeline, np.flatnonzero(timeline.stored & (files == fingerprints.index(content).as_py())))
         for one in ids:
             fit, best = max(((edits.anchors[one].fit(track.path), track.id) for track in tracks), default=(0, ""))
             renamed[one] = best if fit >= SAME else "x" + one[1:]

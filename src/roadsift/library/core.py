@@ -226,7 +226,7 @@ class Library(Catalogue, Cameras):
             "models": {role: asdict(model) for role, model in self._store.models.by_role().items()},
             "labels": known_labels(self._timeline()),
             "cameras": len(found),
-            "files": len(self._timeline().source_column("fingerprint")[0]),
+            "files": len(self._timeline().source_column("fingerprint")),
             "tracks": sum(camera.tracks for camera in found),
             "footage_seconds": round(sum(camera.footage_seconds for camera in found), 2),
             "bytes": self._store.bytes_on_disk(),

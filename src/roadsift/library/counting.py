@@ -13,6 +13,7 @@ from roadsift.footage.times import parse_span
 from roadsift.intake.cameras import CameraInfo, describe_cameras
 from roadsift.library.parts import Part, PathLike
 from roadsift.search.filters import Filters, cameras_named, select, times_of
+from roadsift.store.showing import as_columns
 from roadsift.store.timeline import Timeline
 from roadsift.surveys.counts import Cell, count_tracks
 from roadsift.surveys.layouts import Layout
@@ -72,7 +73,7 @@ class Counter(Layouts):
             own: Filters = {**filters, "camera": camera.name}
             after, before = times_of(now, own)
             counts += count_tracks(
-                now.tracks(now.in_time(select(now, own))),
+                as_columns(now, now.in_time(select(now, own))),
                 [*layout.lines, *layout.movements],
                 camera=camera.name,
                 zone=camera.zone,

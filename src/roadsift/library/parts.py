@@ -77,9 +77,8 @@ def links_of(timeline: Timeline, edits: Edits, same: bool) -> list[tuple[str, st
 
 def exhibit_of(timeline: Timeline, wanted: TrackLike) -> Exhibit:
     (track,) = timeline.tracks(slots_of(timeline, wanted))
-    pieces = track.pieces or (track,)
-    sources = timeline.sources(timeline.stored_slots([piece.id for piece in pieces]))
-    return Exhibit(track, list(zip(pieces, sources, strict=True)), timeline.views([track.id])[track.id][0])
+    sources = timeline.sources_numbered(timeline.files_of([track]))
+    return Exhibit(track, list(zip(track.in_files, sources, strict=True)), timeline.views([track.id])[track.id][0])
 
 
 def id_of(track: TrackLike) -> str:

@@ -1,8 +1,11 @@
 """A library's tracks, and the files that are made of them."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Unpack
+
+import numpy as np
 
 from roadsift.errors import UsageError
 from roadsift.exports import evidence, sheet, tables
@@ -41,12 +44,7 @@ class Catalogue(Part):
 
     def export_mot(self, out: PathLike, *, camera: Names = None) -> dict[Path, Path]:
         """Write CAMERA/STEM.txt under `out` for each video, and return the file of each."""
-        timeline, names = self._timeline(), {key: one.name for key, one in self._store.cameras().items()}
-        wanted = cameras_named(timeline, camera) or timeline.cameras
-        videos = [(names[s.camera], s.path) for s in self._store.sources().values() if s.kind == "video"]
-        videos = sorted(video for video in videos if video[0] in wanted)
-        written = tables.write_mot(videos, self.tracks(camera=camera), Path(out))
-        return {video: file for (_, video), file in zip(videos, written, strict=True)}
+        return self._reader.read(lambda now: _export_mot(now, camera, Path(out)))
 
     def export_dataset(self, out: PathLike, **filters: Unpack[Filters]) -> int:
         """Write the tracks' views as training data, into a new folder. Returns the number of tracks."""
@@ -66,3 +64,19 @@ class Catalogue(Part):
 
     def _timeline(self) -> Timeline:
         return self._reader.timeline()
+
+
+def _export_mot(timeline: Timeline, camera: Names, out: Path) -> dict[Path, Path]:
+    tracks, paths = timeline.tracks(timeline.in_time(select(timeline, {"camera": camera}))), defaultdict(list)
+    pieces = (piece for track in tracks for piece in track.in_files)
+    for piece, file in zip(pieces, timeline.files_of(tracks).tolist(), strict=True):
+        paths[file].append(piece.path)
+    wanted = cameras_named(timeline, camera) or timeline.cameras
+    numbers = np.flatnonzero(np.isin(timeline.cameras, wanted)[timeline.source_cameras])
+    videos = sorted(
+        (timeline.cameras[timeline.source_cameras[number]], source.path, source.start, number)
+        for number, source in zip(numbers.tolist(), timeline.sources_numbered(numbers), strict=True)
+        if source.kind == "video"
+    )
+    written = tables.write_mot(((name, video, paths[number]) for name, video, _, number in videos), out)
+    return {video: file for (_, video, *_), file in zip(videos, written, strict=True)}

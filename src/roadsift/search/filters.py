@@ -18,7 +18,8 @@ from roadsift.search.indexes import Indexes
 from roadsift.search.limits import MOST_CHARACTERS, MOST_NAMES
 from roadsift.search.movement import motion_fits
 from roadsift.store.arrays import run_of
-from roadsift.store.timeline import NAMES, Timeline
+from roadsift.store.timeline import Timeline
+from roadsift.tracks.labels import NAMES
 from roadsift.tracks.motion import TURNS
 from roadsift.tracks.regions import passing, polygon
 

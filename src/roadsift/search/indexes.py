@@ -17,7 +17,9 @@ from roadsift.store.arrays import picked
 from roadsift.store.mirror import Mirror
 from roadsift.store.records import INDEXES
 from roadsift.store.shelf import Arrays, Recipe, Shelf
+from roadsift.store.showing import paths_of
 from roadsift.store.timeline import Timeline
+from roadsift.tracks.path import KeyFrames
 
 # Raise it when what is saved changes.
 _LAYOUT = 2
@@ -61,13 +63,9 @@ class Indexes:
         """Each part has where each row's points end, and the points as (2, n): the middles of the key frames' boxes."""
 
         def make(slots: np.ndarray) -> Arrays:
-            paths = [b""] * len(slots)
-            for some, batch in self.timeline.fetch(slots, ["path"]):
-                for place, path in zip(slots.searchsorted(some).tolist(), batch["path"].to_pylist(), strict=True):
-                    paths[place] = path
-            boxes = rows.path_of({"path": b"".join(paths)}).boxes.T
-            ends = np.cumsum([0, *map(len, paths)]) * boxes.shape[1] // sum(map(len, paths))
-            return ends, np.ascontiguousarray((boxes[:2] + boxes[2:]) / 2, np.float32)
+            frames, lengths = rows.all_key_frames(paths_of(self.timeline, slots))
+            boxes = KeyFrames(frames).boxes.T
+            return np.append(0, lengths.cumsum()), np.ascontiguousarray((boxes[:2] + boxes[2:]) / 2, np.float32)
 
         return self.shelf(self.recipe("paths", make))
 

@@ -151,7 +151,16 @@ def label_table(tracks: Sequence[Row], labels: Sequence[list[str]]) -> pa.Table:
 
 
 def path_of(row: Row) -> KeyFrames:
-    return KeyFrames(np.frombuffer(row["path"], "<f8").reshape(-1, 6))
+    return KeyFrames(key_frames(row["path"]))
+
+
+def key_frames(stored: bytes) -> np.ndarray:
+    return np.frombuffer(stored, "<f8").reshape(-1, 6)
+
+
+def all_key_frames(paths: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    """Those of some paths one after another, and how many each has."""
+    return key_frames(b"".join(paths.to_pylist())), pc.binary_length(paths).to_numpy().astype(int) // (6 * 8)
 
 
 def views_of(row: Row) -> tuple[View, ...]:

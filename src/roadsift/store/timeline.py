@@ -2,9 +2,8 @@
 
 import threading
 from collections.abc import Collection, Iterator, Sequence
-from datetime import timedelta
-from functools import cached_property
-from itertools import groupby
+from functools import cached_property, partial
+from itertools import chain, groupby
 from typing import Self
 
 import numpy as np
@@ -19,13 +18,11 @@ from roadsift.store.corrections import Corrections
 from roadsift.store.joins import Joins
 from roadsift.store.mirror import Beside, Converters, Mirror
 from roadsift.store.records import Source
+from roadsift.store.showing import as_indexed
 from roadsift.store.sources import Sources
 from roadsift.store.tables import Store, labels_table, tracks_table
-from roadsift.tracks.labels import COLOURS, TYPES, UNKNOWN
-from roadsift.tracks.motion import LINKS, Motion
+from roadsift.tracks.labels import NAMES, TYPES
 from roadsift.tracks.track import Track, View
-
-NAMES = {"colour": (*COLOURS, UNKNOWN), "type": TYPES}
 
 _OF_TRACKS: Converters = {
     **{"id": keys_of, "source": keys_of, "start": np.asarray, "end": np.asarray},
@@ -59,10 +56,11 @@ class Timeline:
         self.rows = tracks = self._mirror(name, ["id"], _OF_TRACKS, store.versions())
         self.size, self.ids, self.stamps = tracks.size, tracks.columns["id"], tracks.stamps
 
-        known = earlier._source_numbers if earlier and earlier.rows.lineage is tracks.lineage else np.empty(0, int)
+        known = earlier.files if earlier and earlier.rows.lineage is tracks.lineage else np.empty(0, int)
         still_right = len(self._sources.keys) if is_same else self._sources.unchanged
-        self._source_numbers: np.ndarray = self._sources.numbers(tracks, known, still_right)
-        self.stored = tracks.filled & (self._source_numbers >= 0)
+        self.files: np.ndarray = self._sources.numbers(tracks, known, still_right)
+        """The row of each slot's source among the sources."""
+        self.stored = tracks.filled & (self.files >= 0)
         self.joins = Joins(self._mirror, self.stamps, self.stored)
         self.corrections = Corrections(store.edits.read(), self.joins, self.stored_slots)
         self.present = self.stored.copy()
@@ -74,7 +72,7 @@ class Timeline:
     @cached_property
     def camera_numbers(self) -> np.ndarray:
         """Positions in `cameras`."""
-        return np.append(self.source_cameras, 0)[self._source_numbers]
+        return np.append(self.source_cameras, 0)[self.files]
 
     @property
     def starts(self) -> np.ndarray:
@@ -166,9 +164,8 @@ class Timeline:
         """Stored rows, in any order, each batch with its slots."""
         return self.rows.fetch(slots, columns)
 
-    def source_column(self, name: str) -> tuple[pa.ChunkedArray, np.ndarray]:
-        """A column of the sources, and the row in it of each slot."""
-        return self._sources.table[name], self._source_numbers
+    def source_column(self, name: str) -> pa.ChunkedArray:
+        return self._sources.table[name]
 
     def scenes(self) -> np.ndarray:
         return self.motions.scenes()
@@ -185,52 +182,29 @@ class Timeline:
             found |= has_one[table.rows]
         return found
 
-    def sources(self, slots: np.ndarray) -> list[Source]:
-        numbers, places = np.unique(self._source_numbers[slots], return_inverse=True)
-        found = list(rows.sources_of(self._sources.table.take(numbers)))
-        return [found[place] for place in places]
-
-    def tracks(self, slots: np.ndarray) -> list[Track]:
-        return self.corrections.applied(slots, self._source_numbers, self.as_indexed)
-
-    def as_indexed(self, slots: np.ndarray) -> list[Track]:
-        paths = {
-            slot: rows.path_of(row)
-            for some, batch in self.fetch(slots, ["path"])
-            for slot, row in zip(some.tolist(), batch.to_pylist(), strict=True)
-        }
-        starts, ends, colours, types = (self.rows.arrays[name][slots].tolist() for name in ("start", "end", *NAMES))
-        labels = [
+    def labels(self, slots: np.ndarray) -> list[tuple[str, ...]]:
+        by_model = [
             table.mirror.columns["labels"].take(pa.array(table.rows[slots], mask=table.rows[slots] < 0)).to_pylist()
             for table in map(self._labels_of, self.models.labellers)
         ]
-        ahead, behind = (
-            self.ids.take(pa.array(others, mask=strengths == 0)).to_pylist()
-            for others, strengths in (self.motions.neighbours(slots, LINKS.index(link)) for link in ("ahead", "behind"))
-        )
-        moves, values = self.motions.known(slots), np.column_stack([*self.motions.values(slots).values()])
-        ids, numbers, tracks = self.ids.take(slots).to_pylist(), self._source_numbers[slots], []
-        for place, (slot, source) in enumerate(zip(slots.tolist(), self.sources(slots), strict=True)):
-            began = source.start + timedelta(seconds=self.source_shifts[numbers[place]])
-            track = Track(
-                id=ids[place],
-                source=source.path,
-                camera=self.cameras[self.source_cameras[numbers[place]]],
-                start=began + timedelta(seconds=starts[place]),
-                end=began + timedelta(seconds=ends[place]),
-                colour=NAMES["colour"][colours[place]],
-                type=NAMES["type"][types[place]],
-                offset=starts[place],
-                zone=source.zone,
-                time_is_guess=source.guess,
-                path=paths[slot],
-                motion=Motion.from_vector(values[place]) if moves[place] else None,
-                ahead=ahead[place],
-                behind=behind[place],
-                labels=tuple(dict.fromkeys(name for given in labels for name in given[place] or ())),
-            )
-            tracks.append(track)
-        return tracks
+        own = (tuple(dict.fromkeys(chain(*filter(None, given)))) for given in zip(*by_model, strict=True))
+        return list(own) if by_model else [()] * len(slots)
+
+    def sources(self, slots: np.ndarray) -> list[Source]:
+        numbers, places = np.unique(self.files[slots], return_inverse=True)
+        found = self.sources_numbered(numbers)
+        return [found[place] for place in places]
+
+    def sources_numbered(self, numbers: np.ndarray) -> list[Source]:
+        return rows.sources_of(self._sources.table.take(numbers))
+
+    def files_of(self, tracks: Sequence[Track]) -> np.ndarray:
+        """The row among the sources of each of their pieces. A path may have held several recordings."""
+        ids = [piece.id for track in tracks for piece in track.in_files]
+        return self.files[self.stored_slots(ids)] if ids else self.files[:0]
+
+    def tracks(self, slots: np.ndarray) -> list[Track]:
+        return self.corrections.applied(slots, self.files, partial(as_indexed, self))
 
     def views(self, ids: Sequence[str]) -> dict[str, tuple[View, ...]]:
         slots = np.unique(self.stored_slots(ids))
@@ -251,7 +225,7 @@ class Timeline:
 
     @cached_property
     def _times(self) -> tuple[np.ndarray, np.ndarray]:
-        began = np.append(self._sources.table["start"].to_numpy() + self.source_shifts, 0)[self._source_numbers]
+        began = np.append(self._sources.table["start"].to_numpy() + self.source_shifts, 0)[self.files]
         starts, ends = (began + self.rows.arrays[name].all for name in ("start", "end"))
         self.corrections.widen(starts, ends)
         return starts, ends

@@ -15,8 +15,8 @@ from roadsift.language.reading import read
 from roadsift.surveys.gates import Crossings, Footprints, Line, Polygon
 from roadsift.surveys.intervals import Covered, boundaries, seconds_covered
 from roadsift.surveys.repeats import without_repeats
+from roadsift.tracks.columns import TrackColumns
 from roadsift.tracks.labels import TYPES
-from roadsift.tracks.track import Track
 
 INTERVAL = 900.0
 MOST_CELLS = 1_000_000
@@ -75,7 +75,7 @@ class Cell:
 
 
 def count_tracks(
-    tracks: Sequence[Track],
+    tracks: TrackColumns,
     gates: Sequence[Line | Movement],
     *,
     camera: str,
@@ -111,18 +111,18 @@ def count_tracks(
     edges = boundaries(first, last, interval, local := ZoneInfo(zone))
     earliest, latest = after.timestamp() if after else -np.inf, before.timestamp() if before else np.inf
 
-    tracks = [track for track in tracks if named.get(track.type, track.type)]
+    is_counted = np.array([bool(named[name]) for name in TYPES])[tracks.types]
     columns: list[tuple[str, str]] = []
     behind = defaultdict(list)
     for label, direction, passed, crossings in _passages(Footprints.of(tracks), gates, masks):
         if (label, direction) in columns:
             raise UsageError(f"The line or movement '{label}' is given twice. Give each a name of its own.")
-        times, crossed = crossings.times, np.flatnonzero(passed)
+        times, crossed = crossings.times, np.flatnonzero(passed & is_counted)
         crossed = without_repeats(crossed[np.argsort(times[crossed], kind="stable")], crossings, tracks)
         crossed = crossed[(times[crossed] >= earliest) & (times[crossed] < latest)]
         slots = (edges.searchsorted(times[crossed], "right") - 1).clip(0, len(edges) - 2)
-        for track, slot in zip((tracks[one] for one in crossed), slots.tolist(), strict=True):
-            behind[slot, len(columns), named.get(track.type, track.type)].append(track.id)
+        for track, kind, slot in zip(crossed.tolist(), tracks.types[crossed].tolist(), slots.tolist(), strict=True):
+            behind[slot, len(columns), named[TYPES[kind]]].append(tracks.ids[track])
         columns.append((label, direction))
 
     present = {kind for _, _, kind in behind} | set(filter(None, given.values()))

@@ -7,8 +7,8 @@ from typing import Self
 import numpy as np
 
 from roadsift.errors import UsageError
+from roadsift.tracks.columns import TrackColumns
 from roadsift.tracks.regions import inside
-from roadsift.tracks.track import Track
 
 _PARKED = 0.2
 """A box whose centre keeps within this share of its size has not gone anywhere."""
@@ -75,11 +75,10 @@ class Footprints:
     """For each track."""
 
     @classmethod
-    def of(cls, tracks: Sequence[Track]) -> Self:
-        rows = np.concatenate([np.empty((0, 6)), *(track.path.rows for track in tracks)])
-        lengths = np.array([len(track.path.rows) for track in tracks], int)
-        firsts, owners = lengths.cumsum() - lengths, np.repeat(np.arange(len(tracks)), lengths)
-        starts = np.array([track.start.timestamp() for track in tracks]) - rows[firsts, 1]
+    def of(cls, tracks: TrackColumns) -> Self:
+        rows, lengths = tracks.rows, tracks.lengths
+        firsts, owners = lengths.cumsum() - lengths, np.repeat(np.arange(len(lengths)), lengths)
+        starts = tracks.starts - rows[firsts, 1]
         middles, sizes = (rows[:, 2:4] + rows[:, 4:]) / 2, rows[:, 4:] - rows[:, 2:4]
         reach = np.maximum.reduceat(middles, firsts) - np.minimum.reduceat(middles, firsts)
         # A detector that takes in more or less of a parked vehicle moves one side of its box, and not the other.

@@ -3,3 +3,4 @@
 COLOURS = ("white", "black", "grey", "red", "blue", "green", "yellow", "orange", "brown", "purple", "pink")
 TYPES = ("bicycle", "motorbike", "car", "van", "pickup", "bus", "truck", "semi-trailer")
 UNKNOWN = "unknown"
+NAMES = {"colour": (*COLOURS, UNKNOWN), "type": TYPES}

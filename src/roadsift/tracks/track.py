@@ -96,6 +96,11 @@ class Track:
         return self.id, *self.merged, *self.joined
 
     @property
+    def in_files(self) -> tuple["Track", ...]:
+        """Its pieces, or itself if it is in one file."""
+        return self.pieces or (self,)
+
+    @property
     def file_start(self) -> datetime:
         """The moment from which `offset` and the times of `path` count."""
         return self.start - timedelta(seconds=self.offset)

@@ -1,0 +1,80 @@
+"""A timeline's slots as tracks, or as columns."""
+
+from datetime import timedelta
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pyarrow as pa
+
+from roadsift.store import rows
+from roadsift.tracks.columns import PIECE, TrackColumns
+from roadsift.tracks.labels import NAMES
+from roadsift.tracks.motion import LINKS, Motion
+from roadsift.tracks.path import KeyFrames
+from roadsift.tracks.track import Track
+
+if TYPE_CHECKING:
+    from roadsift.store.timeline import Timeline
+
+
+def as_indexed(timeline: "Timeline", slots: np.ndarray) -> list[Track]:
+    """Without joins or corrections."""
+    motions, (numbers, places) = timeline.motions, np.unique(timeline.files[slots], return_inverse=True)
+    files = [
+        (one.path, timeline.cameras[camera], one.start + timedelta(seconds=shift), one.zone, one.guess)
+        for one, camera, shift in zip(
+            timeline.sources_numbered(numbers),
+            timeline.source_cameras[numbers].tolist(),
+            timeline.source_shifts[numbers].tolist(),
+            strict=True,
+        )
+    ]
+    values = np.column_stack([*motions.values(slots).values()]).tolist()
+    neighbours = (motions.neighbours(slots, LINKS.index(link)) for link in ("ahead", "behind"))
+    columns = zip(
+        timeline.ids.take(slots).to_pylist(),
+        (files[place] for place in places.tolist()),
+        *(timeline.rows.arrays[name][slots].tolist() for name in ("start", "end", *NAMES)),
+        (KeyFrames(rows.key_frames(path)) for path in paths_of(timeline, slots).to_pylist()),
+        (Motion(*own) if moves else None for own, moves in zip(values, motions.known(slots).tolist(), strict=True)),
+        *(timeline.ids.take(pa.array(others, mask=strengths == 0)).to_pylist() for others, strengths in neighbours),
+        timeline.labels(slots),
+        strict=True,
+    )
+    return [
+        Track(
+            name,
+            source,
+            camera,
+            began + timedelta(seconds=start),
+            began + timedelta(seconds=end),
+            NAMES["colour"][colour],
+            NAMES["type"][kind],
+            start,
+            zone,
+            is_guess,
+            *rest,
+        )
+        for name, (source, camera, began, zone, is_guess), start, end, colour, kind, *rest in columns
+    ]
+
+
+def as_columns(timeline: "Timeline", slots: np.ndarray) -> TrackColumns:
+    """In any order. Only those of several parts take the slow way, through a `Track`."""
+    corrections = timeline.corrections
+    has_parts = np.isin(slots, corrections.leaders[corrections.absorbed])
+    wholes, slots = timeline.tracks(slots[has_parts]), slots[~has_parts]
+    paths, pieces = paths_of(timeline, slots), np.zeros(len(slots), PIECE)
+    pieces["track"], pieces["file"] = np.arange(len(slots)), timeline.files[slots]
+    pieces["start"], pieces["end"] = timeline.starts[slots], timeline.ends[slots]
+    pieces["is_guess"] = timeline.source_column("guess").take(pieces["file"]).to_numpy()
+    plain = timeline.ids.take(slots).to_pylist(), timeline.likeliest("type")[slots], *rows.all_key_frames(paths), pieces
+    return TrackColumns(*plain) + TrackColumns.of(wholes, timeline.files_of(wholes))
+
+
+def paths_of(timeline: "Timeline", slots: np.ndarray) -> pa.Array:
+    """As they are stored."""
+    distinct, places = np.unique(slots, return_inverse=True)
+    found = [(some, batch["path"]) for some, batch in timeline.fetch(distinct, ["path"])]
+    order = np.argsort(np.hstack([distinct[:0], *(some for some, _ in found)]))
+    return pa.chunked_array([paths for _, paths in found], pa.binary()).take(order[places]).combine_chunks()

@@ -106,7 +106,7 @@ class Exact:
 
     def _score(self, reading: Reading, leads: dict[str, np.ndarray]) -> np.ndarray:
         def log_of(thing: Reading) -> np.ndarray:
-            parts = look_parts(thing.look, lambda what: matrix(self._tracks[f"{what}s"]), leads)
+            parts = look_parts(thing.look, self._weighed, leads)
             return sum((part.log for part in parts), np.log(motion_score(thing.motion, self._values.T), dtype=float))
 
         total = log_of(reading)
@@ -116,6 +116,10 @@ class Exact:
             fit = (weights[:, None] * np.sqrt(self._strengths) * alike[self._links]).max(0)
             total += np.log(0.08 + 0.92 * (1 - fit if other.absent else fit))
         return total
+
+    def _weighed(self, what: str, weights: np.ndarray) -> np.ndarray:
+        stored = matrix(self._tracks[f"{what}s"])
+        return weights @ (np.c_[stored, ~stored.any(1)] if what == "colour" else stored).T
 
     def _vectors(self, *names: str) -> Iterator[list[np.ndarray]]:
         for batch in self._table.search().select(list(names)).limit(None).to_batches(2048):

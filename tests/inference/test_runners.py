@@ -12,13 +12,16 @@ from roadsift import Progress
 from roadsift.footage.pictures import read_picture
 from roadsift.footage.video import Video
 from roadsift.inference import convert
-from roadsift.inference.cpu import CpuRunner, ranges_file, read_facts
+from roadsift.inference.cpu import CpuRunner, converted, ranges_file, read_facts
 from roadsift.inference.cuda import TorchRunner
 from roadsift.inference.detections import Spotter
 from roadsift.inference.detector import Detector, input_size
+from roadsift.inference.engine import Engine
 from roadsift.inference.pixels import resized
+from roadsift.inference.tokens import Tokens
 from roadsift.matching.vectors import unit
 from roadsift.models.choice import DEFAULT_MODELS
+from roadsift.models.networks import load_network
 from roadsift.models.weights import fetch
 from roadsift.tracks.boxes import iou
 
@@ -71,6 +74,23 @@ def test_int8_agrees_with_batched_pytorch(role, device, data):
     runner, inputs = case_of(role, data)
     exact = TorchRunner(role, MODELS[role], Progress(), device)
     assert_alike(role, runner, outputs(runner, inputs), outputs(exact, inputs))
+
+
+def test_int8_text_agrees_with_pytorch(engine):
+    model = DEFAULT_MODELS.embedder
+    network, phrases = load_network("text", model, fetch(model, Progress())), ["a DHL van", "ein weißer Bus, Linie 73"]
+    tokens = Tokens(network.tokenizer, network.facts["length"], network.facts["pad"])
+    with torch.no_grad():
+        (exact,) = network(torch.from_numpy(np.array([tokens(phrase) for phrase in phrases])))
+    assert read_facts(converted("text", model, Progress()))["int8"]
+    assert (engine.text.embed(phrases, ["{}"]) * unit(exact.numpy())).sum(1).min() > 0.995
+
+
+def test_a_search_gets_the_embeddings_that_indexing_would(engine, data):
+    crops = [read_picture(file).pixels for file in data.glob("vehicle-types/test/*/050.jpg")]
+    urgent = Engine(DEFAULT_MODELS, "cpu", Progress(), is_urgent=True)
+    for one, other in zip(engine.embedder.start(crops)(), urgent.embedder.start(crops)(), strict=True):
+        assert one @ other > 0.999
 
 
 def test_a_processor_with_only_avx2_gives_the_same_answers(data, tmp_path):

@@ -75,13 +75,31 @@ def test_saved_indexes_give_the_exact_hits_and_only_new_tracks_are_worked_out(st
     assert set(made) == {30}
 
 
-def test_pruning_by_a_sample_keeps_the_best():
+def test_pruning_by_estimates_keeps_the_best():
     exact = -np.random.default_rng(0).exponential(size=(2, 300_000)).astype(np.float32)
     rough = np.minimum(exact + 0.02 * np.random.default_rng(1).standard_normal(exact.shape, np.float32), 0)
     terms = [lambda slots, is_rough, row=row: (rough if is_rough else exact)[row, slots] for row in range(2)]
     for chosen in (np.arange(300_000) % 9 > 0, np.arange(300_000) % 3 == 0, np.arange(300_000) < 9000):
         best = np.argsort(-np.where(chosen, exact.sum(0), -np.inf))[:20]
         assert shortlist.shortlist(terms, chosen, 20).tolist() == sorted(best)
+
+
+@pytest.mark.parametrize("size", [3000, 100_000])
+def test_costly_terms_are_estimated_once_and_only_for_the_promising(size):
+    values, asked = -np.random.default_rng(0).exponential([[9], [1], [1]], (3, size)).astype(np.float32), []
+    terms = [
+        lambda slots, is_rough, row=row: asked.extend(slots if is_rough and row == 2 else ()) or values[row, slots]
+        for row in range(3)
+    ]
+    assert shortlist.shortlist(terms, np.ones(size, bool), 20).tolist() == sorted(np.argsort(-values.sum(0))[:20])
+    assert len(asked) == len(set(asked)) < 20_000
+
+
+def test_tracks_that_all_tie_still_give_enough_hits():
+    terms = [lambda slots, is_rough: np.zeros(len(slots), np.float32)] * 2
+    found = shortlist.shortlist(terms, np.arange(50_000) % 2 == 1, 1000)
+    assert len(found) >= 1000
+    assert (found % 2 == 1).all()
 
 
 def test_sketches_estimate_dot_products(stage):

@@ -1,5 +1,7 @@
 """The `roadsift` command: a thin shell over `Library`."""
 
+import atexit
+import gc
 import sys
 
 from roadsift.cli.app import app
@@ -7,6 +9,9 @@ from roadsift.errors import RoadsiftError, UsageError
 
 
 def main() -> None:
+    # Imports make most of a command's objects, and searching those for garbage would take a fifth of its time.
+    gc.set_threshold(10_000, 10, 1)
+    atexit.register(gc.freeze)
     # File names need not be valid in the terminal's encoding.
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:

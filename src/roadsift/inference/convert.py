@@ -3,37 +3,42 @@
 import json
 import warnings
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import cv2
 import numpy as np
 import torch
 
 from roadsift.inference._runtime import CPU_OPTIONS, EXACT, core, ov
-from roadsift.inference.quantise import Ranges, quantise
+from roadsift.inference.quantise import Ranges, quantise, quantise_by_token
 from roadsift.inference.runner import Role
+from roadsift.inference.tokens import TEMPLATES, Tokens
 from roadsift.models.choice import ModelRef
 from roadsift.models.networks import Network, TextNetwork, load_network
 from roadsift.progress import Progress
 
-_AGREEMENT = 0.93
+_AGREEMENT, _TEXT_AGREEMENT = 0.93, 0.995
 """The least cosine between the outputs of an INT8 model and of its float original."""
+_PHRASES = ("a white van", "a red double-decker bus with an advert on its side")
 
 
 def convert(role: Role, model: ModelRef, weights: Path, ranges: Ranges, folder: Path, progress: Progress) -> None:
-    """Write model.blob and facts.json. The model is INT8 if it has ranges and this processor gets it right."""
+    """Write model.blob and facts.json. A model of text, or with ranges, is INT8 if this processor gets that right."""
     with progress.task(f"Preparing the {role} model (once)", 4, "steps") as advance:
         network = load_network(role, model, weights)
         advance(1)
         graph = to_graph(network)
+        facts = network.facts
         if isinstance(network, TextNetwork):
             network.tokenizer.save(str(folder / "tokenizer.json"), pretty=False)
-            graph = _in_half_precision(graph, folder)
-        facts, shape = network.facts, network.example.shape
+            tokens = Tokens(network.tokenizer, facts["length"], facts["pad"])
+            trials, least = [tokens(*pair) for pair in zip(_PHRASES, TEMPLATES, strict=True)], _TEXT_AGREEMENT
+        else:
+            trials, least = _blocks_of_colour(*network.example.shape[1:3]), _AGREEMENT
         del network
         advance(1)
-        compiled = core.compile_model(quantise(graph, ranges), "CPU", CPU_OPTIONS) if ranges else None
-        if compiled and not _agree(compiled, core.compile_model(graph, "CPU", EXACT), *shape[1:3]):
+        quantised = quantise_by_token(graph) if role == "text" else quantise(graph, ranges) if ranges else None
+        compiled = None if quantised is None else core.compile_model(quantised, "CPU", CPU_OPTIONS)
+        if compiled and _agreement(compiled, core.compile_model(graph, "CPU", EXACT), trials) < least:
             progress.note(f"INT8 is inexact on this processor, so the {role} model runs in floating point.")
             compiled = None
         facts["int8"] = compiled is not None
@@ -53,19 +58,15 @@ def to_graph(network: Network) -> ov.Model:
     return graph
 
 
-def _in_half_precision(graph: ov.Model, scratch: Path) -> ov.Model:
-    """Halve the stored weights, which OpenVINO does only on saving. The sums keep their precision."""
-    with TemporaryDirectory(dir=scratch) as folder:
-        ov.save_model(graph, Path(folder, "half.xml"))
-        return core.read_model(Path(folder, "half.xml"), config={"ENABLE_MMAP": False})
-
-
-def _agree(fast: ov.CompiledModel, exact: ov.CompiledModel, height: int, width: int) -> bool:
-    """Without VNNI, 8-bit sums can overflow. Blurred blocks of colour are enough to show that."""
+def _blocks_of_colour(height: int, width: int) -> list[np.ndarray]:
     blocks = np.random.default_rng(0).integers(0, 256, (4, 12, 12, 3), np.uint8)
-    pictures = [cv2.resize(block, (width, height), interpolation=cv2.INTER_LINEAR) for block in blocks]
+    return [cv2.resize(block, (width, height), interpolation=cv2.INTER_LINEAR) for block in blocks]
+
+
+def _agreement(fast: ov.CompiledModel, exact: ov.CompiledModel, trials: list[np.ndarray]) -> float:
+    """The mean cosine. Without VNNI, 8-bit sums can overflow, and any input is enough to show that."""
     cosines = []
-    for picture in pictures:
-        one, other = (np.hstack([*map(np.ravel, model(picture[None]).values())]) for model in (fast, exact))
+    for trial in trials:
+        one, other = (np.hstack([*map(np.ravel, model(trial[None]).values())]) for model in (fast, exact))
         cosines.append(one @ other / np.linalg.norm(one) / np.linalg.norm(other))
-    return bool(np.mean(cosines) >= _AGREEMENT)
+    return float(np.nan_to_num(np.mean(cosines)))

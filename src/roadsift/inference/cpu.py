@@ -15,26 +15,30 @@ from filelock import FileLock
 from platformdirs import user_cache_path
 
 from roadsift.inference._runtime import CPU_OPTIONS, core, ov
-from roadsift.inference.runner import IS_URGENT, Outputs, Role
+from roadsift.inference.runner import Outputs, Role
 from roadsift.models.choice import ModelRef
 from roadsift.progress import Progress
 
 # Raise it when a network or its conversion changes.
-_CONVERSION = 2
+_CONVERSION = 3
 
 
 class CpuRunner:
-    def __init__(self, role: Role, model: ModelRef, progress: Progress) -> None:
+    """One that `is_urgent` puts all cores on one query, and does not wait behind the work that others have queued."""
+
+    def __init__(self, role: Role, model: ModelRef, progress: Progress, is_urgent: bool = False) -> None:
         folder = converted(role, model, progress)
         self.facts = read_facts(folder)
         # Mapped, not read: most of the text model is a table of which a sentence needs a few rows.
         self._blob = np.memmap(folder / "model.blob", np.uint8, mode="c")
-        self._model = core.import_model(ov.Tensor(self._blob, shared_memory=True), "CPU", CPU_OPTIONS)
-        self._workers = self._model.get_property("OPTIMAL_NUMBER_OF_INFER_REQUESTS")
+        # A query has several captions or several views, which are done sooner two by two.
+        options = CPU_OPTIONS | ({"NUM_STREAMS": 2 if role in ("text", "identity") else 1} if is_urgent else {})
+        self._model = core.import_model(ov.Tensor(self._blob, shared_memory=True), "CPU", options)
+        self._pool = _pool(self._model.get_property("OPTIMAL_NUMBER_OF_INFER_REQUESTS"), is_urgent)
         self._own = threading.local()
 
     def submit(self, item: np.ndarray) -> Future[Outputs]:
-        return _pool(self._workers, IS_URGENT.get()).submit(self._infer, item)
+        return self._pool.submit(self._infer, item)
 
     def _infer(self, item: np.ndarray) -> Outputs:
         if not hasattr(self._own, "request"):
@@ -52,7 +56,7 @@ def ranges_file(role: str, model: ModelRef) -> Path:
 
 
 @cache
-def _pool(workers: int, urgent: bool) -> ThreadPoolExecutor:
+def _pool(workers: int, is_urgent: bool) -> ThreadPoolExecutor:
     """Networks share their workers, or together they would run more requests than there are cores."""
     return ThreadPoolExecutor(workers, thread_name_prefix="infer")
 

@@ -18,8 +18,10 @@ if TYPE_CHECKING:
 
 
 class Engine:
-    def __init__(self, models: Models, device: str, progress: Progress) -> None:
-        self.models, self._device, self._progress = models, device, progress
+    """One that `is_urgent` answers a few pictures soonest, as a search needs, and not most of them a second."""
+
+    def __init__(self, models: Models, device: str, progress: Progress, is_urgent: bool = False) -> None:
+        self.models, self._device, self._progress, self._is_urgent = models, device, progress, is_urgent
 
     @loaded_once
     def spotter(self) -> Spotter:
@@ -62,4 +64,4 @@ class Engine:
             getattr(self, part)
 
     def _runner(self, role: Role, model: ModelRef) -> Runner:
-        return load_runner(role, model, self._device, self._progress)
+        return load_runner(role, model, self._device, self._progress, self._is_urgent and role != "labels")

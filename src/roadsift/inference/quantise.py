@@ -1,10 +1,11 @@
-"""Turn a float OpenVINO graph into INT8 from stored activation ranges.
+"""Turn a float OpenVINO graph into INT8.
 
-Ranges are measured once, on real pictures, and shipped. So every machine builds the same model, and needs no
-pictures to do it.
+The activation ranges of a picture model are measured once, on real pictures, and shipped. So every machine builds
+the same model, and needs no pictures to do it.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 
 import numpy as np
 
@@ -15,6 +16,7 @@ Ranges = Mapping[str, np.ndarray]
 
 SMOOTHING = 0.5
 """The share of a linear layer's outliers that moves from its input into its weights (SmoothQuant)."""
+_LARGE = 10**6
 
 
 def weighted_layers(model: ov.Model, kind: str) -> dict[str, ov.Node]:
@@ -66,14 +68,32 @@ def quantise(model: ov.Model, ranges: Ranges) -> ov.Model:
     return model
 
 
+def quantise_by_token(model: ov.Model) -> ov.Model:
+    """Return a copy whose linear layers run in INT8, with each token scaled by its own largest value.
+
+    That needs no ranges, and suits a text model, some of whose tokens are far larger than the others.
+    """
+    model = model.clone()
+    scaled: dict[ov.Output, tuple[ov.Output, ov.Node]] = {}
+    for node in weighted_layers(model, "MatMul").values():
+        if (value := node.input_value(0)) not in scaled:
+            size = ops.maximum(ops.reduce_max(ops.absolute(value), -1, keep_dims=True), np.float32(1e-6))
+            scaled[value] = _to_levels(ops.divide(value, size).output(0), -128 / 127, 1), size
+        levels, size = scaled[value]
+        node.input(0).replace_source_output(levels)
+        _set_weights(node, _source(node, 1).data, largest=127)
+        _pass_through(node.output(0), partial(ops.multiply, size))
+    for node in model.get_ordered_ops():
+        if node.get_type_name() == "Gather" and np.prod(node.input_value(0).partial_shape.get_min_shape()) > _LARGE:
+            _quantise_table(node)
+    model.validate_nodes_and_infer_types()
+    return model
+
+
 def _quantise_convolution(node: ov.Node, extremes: np.ndarray) -> None:
     if _source(node, 0).get_type_name() != "FakeQuantize":
-        value = node.input_value(0)
-        readers = value.get_target_inputs()
-        levels = _to_levels(value, extremes[0].min(), extremes[1].max())
         # The skip connection reads the 8-bit copy too, so that no float copy has to be written.
-        for reader in readers:
-            reader.replace_source_output(levels)
+        _pass_through(node.input_value(0), lambda value: _to_levels(value, extremes[0].min(), extremes[1].max()).node)
     # Without VNNI, pairs of products are summed in 16 bits. Seven-bit weights cannot overflow that.
     _set_weights(node, _source(node, 1).data, largest=63)
 
@@ -90,6 +110,20 @@ def _quantise_linears(value: ov.Output, nodes: list[ov.Node], extremes: np.ndarr
         _set_weights(node, matrix * scale, largest=127)
 
 
+def _quantise_table(lookup: ov.Node) -> None:
+    """The table of tokens is most of a text model's size."""
+    whole, step = _in_levels(_source(lookup, 0).data, 127)
+    rows, steps = (ops.gather(ops.constant(table), lookup.input_value(1), 0) for table in (whole, step))
+    _pass_through(lookup.output(0), lambda _: ops.multiply(ops.convert(rows, "f32"), steps))
+
+
+def _pass_through(value: ov.Output, change: Callable[[ov.Output], ov.Node]) -> None:
+    """Give all that read a value its changed form instead."""
+    readers, changed = value.get_target_inputs(), change(value).output(0)
+    for reader in readers:
+        reader.replace_source_output(changed)
+
+
 def _to_levels(value: ov.Output, low: float, high: float) -> ov.Output:
     step = (max(high, 0) - min(low, 0)) / 255
     low = step * round(min(low, 0) / step)  # zero must be one of the levels
@@ -98,9 +132,14 @@ def _to_levels(value: ov.Output, low: float, high: float) -> ov.Output:
 
 
 def _set_weights(node: ov.Node, weights: np.ndarray, largest: int) -> None:
+    whole, step = _in_levels(weights, largest)
+    node.input(1).replace_source_output(ops.multiply(ops.convert(ops.constant(whole), "f32"), step).output(0))
+
+
+def _in_levels(weights: np.ndarray, largest: int) -> tuple[np.ndarray, np.ndarray]:
+    """Whole numbers, and the step of each row."""
     step = np.abs(weights).max(axis=tuple(range(1, weights.ndim)), keepdims=True).clip(1e-12) / largest
-    whole = ops.constant(np.rint(weights / step).astype(np.int8))
-    node.input(1).replace_source_output(ops.multiply(ops.convert(whole, "f32"), step).output(0))
+    return np.rint(scaled := weights / step, out=scaled).astype(np.int8), step
 
 
 def _source(node: ov.Node, port: int) -> ov.Node:

@@ -1,10 +1,7 @@
 """What the rest of roadsift knows about running a network, whichever device does it."""
 
 import shutil
-from collections.abc import Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager
-from contextvars import ContextVar
 from typing import Any, Literal, Protocol
 
 import numpy as np
@@ -16,24 +13,12 @@ from roadsift.progress import Progress
 Role = Literal["detector", "image", "small", "text", "identity", "labels"]
 Outputs = tuple[np.ndarray, ...]
 
-IS_URGENT = ContextVar("is_urgent", default=False)
-
 
 class Runner(Protocol):
     facts: dict[str, Any]
 
     def submit(self, item: np.ndarray) -> Future[Outputs]:
         """Queue one input, without a batch axis. Inputs queued together run in parallel or as a batch."""
-
-
-@contextmanager
-def urgently() -> Iterator[None]:
-    """What this thread submits meanwhile does not wait behind the seconds of work that indexing has queued."""
-    earlier = IS_URGENT.set(True)
-    try:
-        yield
-    finally:
-        IS_URGENT.reset(earlier)
 
 
 def choose_device(device: str) -> str:
@@ -53,12 +38,12 @@ def choose_device(device: str) -> str:
     return "cpu"
 
 
-def load_runner(role: Role, model: ModelRef, device: str, progress: Progress) -> Runner:
+def load_runner(role: Role, model: ModelRef, device: str, progress: Progress, is_urgent: bool = False) -> Runner:
     """Besides "cpu" and "cuda", the device can be "torch": PyTorch on the CPU, which needs no conversion."""
     if device == "cpu":
         from roadsift.inference.cpu import CpuRunner
 
-        return CpuRunner(role, model, progress)
+        return CpuRunner(role, model, progress, is_urgent)
     from roadsift.inference.cuda import TorchRunner
 
     return TorchRunner(role, model, progress, "cpu" if device == "torch" else device)

@@ -61,7 +61,7 @@ class TextEncoder:
 
     @loaded_once
     def _runner(self) -> CpuRunner:
-        return CpuRunner("text", self._model, self._progress)
+        return CpuRunner("text", self._model, self._progress, is_urgent=True)
 
     @loaded_once
     def _tokens(self) -> Tokens:

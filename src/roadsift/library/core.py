@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 from numpy.typing import ArrayLike
 
 from roadsift.inference.engine import Engine
-from roadsift.inference.runner import choose_device, urgently
+from roadsift.inference.runner import choose_device
 from roadsift.intake.forgetting import Forgotten
 from roadsift.intake.purging import is_unfinished
 from roadsift.intake.report import IndexReport, Request
@@ -70,7 +70,7 @@ class Library(Catalogue, Cameras):
         self._counter, self._forgetter = Counter(*parts), Forgetter(*parts)
         self._searcher = Searcher(self._progress)
         self._follower = Follower(self._searcher)
-        self._engines = lru_cache(2)(lambda models, device: Engine(models, device, self._progress))
+        self._engines = lru_cache(2)(lambda models, device: Engine(models, device, self._progress, is_urgent=True))
         if is_unfinished(store):
             self._progress.note("A `forget` has not finished. If it was interrupted, `roadsift forget` finishes it.")
 
@@ -141,7 +141,6 @@ class Library(Catalogue, Cameras):
         with TURNS.taken():  # first, so that those who wait hold no old version
             return self._reader.read(lambda now: self._searcher.answer(query, now, self._engines(now.models, "cpu")))
 
-    @urgently()
     def vehicles_in(self, photo: Photo) -> list[list[float]]:
         """The boxes to choose from in a photo, most prominent first. A crop has none."""
         return candidates(pixels_of(photo), self._engine("cpu").spotter)[0].tolist()

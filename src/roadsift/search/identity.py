@@ -89,7 +89,7 @@ class Identities:
 
         def estimate(arrays: Arrays, some: np.ndarray | slice) -> np.ndarray:
             _, signs, sizes, _, _, tilts = arrays
-            return probe.products(picked(signs, some), sizes[some]) - is_photo * usual * tilts[some]
+            return probe.highest_products(picked(signs, some), sizes[some], -usual * tilts[some] if is_photo else 0)
 
         def scored(slots: np.ndarray, is_rough: bool) -> np.ndarray:
             if is_rough:

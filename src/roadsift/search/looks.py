@@ -13,8 +13,11 @@ from roadsift.search.indexes import Indexes
 from roadsift.search.ranking import Part, log_logistic
 from roadsift.store.rows import stamp
 from roadsift.store.shelf import Shelf
-from roadsift.tracks.labels import COLOURS, TYPES
+from roadsift.tracks.labels import COLOURS, NAMES, TYPES, UNKNOWN
 from roadsift.tracks.turns import logistic
+
+Weigher = Callable[[str, np.ndarray], np.ndarray]
+"""`Timeline.weighed`, for some tracks."""
 
 # A phrase must fit a track better than these do. Raw cosines favour whatever is blurred.
 RIVALS = [
@@ -33,7 +36,7 @@ _DOUBT = 0.02
 """The chance that a colour or a type is wrong, however sure it seems."""
 _BESIDE_WORDS = 0.3
 """The weight of a colour when the text model hears it too."""
-_UNKNOWN_COLOUR = np.float32(0.2)
+_UNKNOWN_COLOUR = 0.2
 # When there are no more of a type, its nearest kin are the next best thing.
 _KIN = {"truck": ("semi-trailer", 0.3), "semi-trailer": ("truck", 0.05), "bus": ("van", 0.02)}
 # Light and cameras turn each of these colours into the other.
@@ -84,38 +87,36 @@ def _phrases(look: Look) -> list[str]:
     return [look.phrase] * look.says_more + [*look.without]
 
 
-def look_parts(look: Look, probabilities: Callable[[str], np.ndarray], leads: dict[str, np.ndarray]) -> Iterator[Part]:
-    """`probabilities` gives those of each "colour" or each "type" for each track."""
+def look_parts(look: Look, weighed: Weigher, leads: dict[str, np.ndarray]) -> Iterator[Part]:
     words = worded(f'"{look.phrase}"', (leads[look.phrase] - _LEAD) / _SOFTNESS) if look.says_more else None
     if look.colours:
-        fit, total, share = _colour_weights(look.colours) @ probabilities("colour").T
-        fit += _UNKNOWN_COLOUR * (total == 0)
+        fit, share = weighed("colour", _colour_weights(look.colours))
         yield _probable(" or ".join(look.colours), fit, _BESIDE_WORDS if words else 1.0, share < SURE)
     if look.types:
-        fit = type_fit(look.types, probabilities("type"))
+        fit = type_fit(look.types, weighed)
         # Where the words fit well, they outrank the type: a Chevrolet Tahoe may have been taken for a pickup.
         doubt = 1 - words.fit if words else 1.0
         yield _probable(" or ".join(look.types), fit, doubt, (fit < SURE) & (doubt > 0.5))
     if words:
         # With a type to vouch for it, a hit need only beat the rivals.
         yield replace(words, weak=leads[look.phrase] < 0) if look.types else words
-    for denied, what, names in ((look.not_colours, "colour", COLOURS), (look.not_types, "type", TYPES)):
+    for denied, what in ((look.not_colours, "colour"), (look.not_types, "type")):
         if denied:
-            total, share = np.array([np.ones(len(names)), np.isin(names, denied)], np.float32) @ probabilities(what).T
             # Without a colour, as in infrared, it may be either.
-            fit = np.where(total > 0, 1 - share, np.float32(0.4)).clip(0)
+            weights = [0.6 if name == UNKNOWN else name in denied for name in NAMES[what]]
+            fit = (1 - weighed(what, np.array([weights], np.float32))[0]).clip(0)
             yield _probable(f"not {' or '.join(denied)}", fit, 1.0, fit < 0.5)
     for phrase in look.without:
         yield worded(f'not "{phrase}"', _LEAD_OF_THE_DENIED - leads[phrase])
 
 
-def type_fit(wanted: Sequence[str], types: np.ndarray) -> np.ndarray:
+def type_fit(wanted: Sequence[str], weighed: Weigher) -> np.ndarray:
     kin = dict(_KIN[name] for name in wanted if name in _KIN)
-    return types @ np.array([1.0 if name in wanted else kin.get(name, 0.0) for name in TYPES], np.float32)
+    return weighed("type", np.array([[1.0 if name in wanted else kin.get(name, 0.0) for name in TYPES]], np.float32))[0]
 
 
-def any_vehicle(types: np.ndarray) -> Part:
-    fit = types.sum(1)
+def any_vehicle(weighed: Weigher) -> Part:
+    fit = type_fit(TYPES, weighed)
     return _probable("a vehicle", fit, 1.0, np.zeros(len(fit), bool))
 
 
@@ -129,10 +130,10 @@ def _probable(name: str, fit: np.ndarray, weight: np.ndarray | float, weak: np.n
 
 @lru_cache
 def _colour_weights(wanted: tuple[str, ...]) -> np.ndarray:
-    """What each of COLOURS counts towards: those wanted or their kin, any colour, and just those wanted."""
+    """What each colour, and none, counts towards: those wanted or their kin, and just those wanted."""
     kinship = np.eye(len(COLOURS), dtype=np.float32)
     for pair, weight in _KIN_COLOURS.items():
         one, other = map(COLOURS.index, pair)
         kinship[one, other] = kinship[other, one] = weight
     is_wanted = np.isin(COLOURS, wanted)
-    return np.array([kinship[is_wanted].max(0), np.ones(len(COLOURS)), is_wanted], np.float32)
+    return np.array([[*kinship[is_wanted].max(0), _UNKNOWN_COLOUR], [*is_wanted, 0]], np.float32)

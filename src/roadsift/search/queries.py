@@ -8,7 +8,6 @@ import numpy as np
 
 from roadsift.errors import UsageError
 from roadsift.inference.engine import Engine
-from roadsift.inference.runner import urgently
 from roadsift.progress import Progress
 from roadsift.search import photos
 from roadsift.search.feedback import taught
@@ -94,7 +93,6 @@ class Searcher:
                     indexes.paths,
                 )
 
-    @urgently()
     def answer(self, query: Query, timeline: Timeline, engine: Engine) -> list[Hit]:
         chosen = select(timeline, query.filters)
         if query.sentences is None and not query.has_example:

@@ -19,6 +19,8 @@ from roadsift.tracks.motion import LINKS
 
 _SHORT = 20
 """Words. A sentence this short fits any model, so the slow tokenizer is not loaded only to check."""
+_SORTED_BELOW = 100
+"""Sorting slots is quicker than marking them where they are fewer than one in so many."""
 _MOTION_OF_A_STILL = 0.2
 _WEAK_MOTION, _WEAK_NEIGHBOUR = 0.3, 0.15
 _LEFT_BY_NEIGHBOUR = 0.08
@@ -76,11 +78,10 @@ class Sentences:
 
     def _subject(self, look: Look, learnt: list[Scorer], slots: np.ndarray, is_rough: bool) -> list[Part]:
         parts = [*self._look(look, slots, is_rough), *(part for scorer in learnt for part in scorer(slots, is_rough))]
-        return parts or [any_vehicle(self._timeline.probabilities("type", slots))]
+        return parts or [any_vehicle(partial(self._timeline.weighed, slots))]
 
     def _look(self, look: Look, slots: np.ndarray, is_rough: bool) -> Iterator[Part]:
-        probabilities = partial(self._timeline.probabilities, slots=slots)
-        return look_parts(look, probabilities, self._leads.of(look, slots, is_rough))
+        return look_parts(look, partial(self._timeline.weighed, slots), self._leads.of(look, slots, is_rough))
 
     def _motion(self, asked: Motion, slots: np.ndarray, is_rough: bool) -> list[Part]:
         is_still, parts = ~self._motions.known(slots), []
@@ -119,6 +120,12 @@ def _sum(parts: Sequence[Part], count: int) -> np.ndarray:
 
 def _distinct(slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Slots among which are all that are given, in order, and the place of each of those."""
-    if len(slots) and (first := slots.min()) + len(slots) > (last := slots.max()):
-        return np.arange(first, last + 1), slots - first
-    return np.unique(slots, return_inverse=True)
+    if not len(slots) or (span := slots.max() + 1 - (first := slots.min())) > _SORTED_BELOW * len(slots):
+        return np.unique(slots, return_inverse=True)
+    if span <= len(slots):
+        return first + np.arange(span), slots - first
+    is_given, places = np.zeros(span, bool), np.empty(span, np.int32)
+    is_given[slots - first] = True
+    found = np.flatnonzero(is_given)
+    places[found] = np.arange(len(found))
+    return first + found, places[slots - first]

@@ -1,6 +1,7 @@
 """Let a model from `train retrieval` score the words that it was trained on."""
 
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -45,7 +46,7 @@ def tuned_scorers(reading: Reading, indexes: Indexes, engine: Engine) -> tuple[L
         part = worded(f'trained "{phrase}"', model.network.calibrated(sum(one(slots, is_rough) for one in products)))
         if "look" in streams and look.types:
             # Its odds are for as many fitting tracks as others, so it must be sure to overrule the stored type.
-            is_other = type_fit(look.types, timeline.probabilities("type", slots)) < 0.5
+            is_other = type_fit(look.types, partial(timeline.weighed, slots)) < 0.5
             part = replace(part, weak=part.weak | (is_other & (part.fit < SURE)))
         return [part]
 

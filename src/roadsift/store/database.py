@@ -11,12 +11,8 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-# Lance reads this on import. Without it, routine events are logged over the progress bar.
-os.environ.setdefault("LANCEDB_LOG", "error")
-
-import lancedb
-
 from roadsift.store import commits, rows, writer
+from roadsift.store._lance import lancedb
 from roadsift.store.upkeep import Upkeep
 
 _KEYS = {"sources": "fingerprint", "cameras": "key", "scenes": "key"}

@@ -4,6 +4,7 @@ A part names its rows by their stamps, so any process can use it with any versio
 are worked out when they are needed, so parts may be lost at any time.
 """
 
+import os
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -64,15 +65,19 @@ class _Part:
                 return cls(mirror.find(stamps).astype(np.int32), arrays, path, rows)
         return None
 
-    def read(self, file: pa.NativeFile, rows: np.ndarray) -> np.ndarray:
-        """Mapping the file would be slower for scattered rows, and would count as the process's memory."""
-        (blank,) = self.arrays
-        first = file.size() - len(self.slots) * blank.nbytes
+    def asked_for(self, rows: np.ndarray) -> list[tuple[int, int]]:
+        """The lengths and offsets of some rows in the file. Told of them all first, a disk is three times as quick."""
+        if not self.file:
+            return []
+        size = self.arrays[0].nbytes
+        first = self.file.size() - len(self.slots) * size
         if isinstance(run := run_of(rows), slice):
-            content = file.read_at(len(rows) * blank.nbytes, first + run.start * blank.nbytes)
-        else:
-            content = b"".join([file.read_at(blank.nbytes, first + row * blank.nbytes) for row in rows.tolist()])
-        return np.frombuffer(content, blank.dtype).reshape(len(rows), -1)
+            return [(len(rows) * size, first + run.start * size)]
+        offsets = (first + rows.astype(int) * size).tolist()
+        if hasattr(os, "posix_fadvise"):
+            for offset in offsets:
+                os.posix_fadvise(self.file.fileno(), offset, size, os.POSIX_FADV_WILLNEED)
+        return [(size, offset) for offset in offsets]
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,9 +121,12 @@ class Shelf:
 
     def rows(self, slots: np.ndarray, recipe: Recipe) -> Iterator[tuple[np.ndarray | slice, np.ndarray]]:
         """Of a wide one."""
-        for where, part, rows in self.grouped(slots):
+        groups = [(where, part, rows, part.asked_for(rows)) for where, part, rows in self.grouped(slots)]
+        for where, part, rows, stretches in groups:
             if part.file:
-                yield where, part.read(part.file, rows)
+                # Mapping the file would be slower for scattered rows, and would count as the process's memory.
+                content = b"".join([part.file.read_at(*stretch) for stretch in stretches])
+                yield where, np.frombuffer(content, part.arrays[0].dtype).reshape(len(rows), -1)
             elif part.arrays[0].ndim > 1:
                 yield where, part.arrays[0][rows]
             else:

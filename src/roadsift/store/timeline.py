@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from roadsift.errors import NotFoundError, UsageError
 from roadsift.models.choice import ModelRef
 from roadsift.store import motions, rows
-from roadsift.store.arrays import keys_of, positions
+from roadsift.store.arrays import keys_of, positions, run_of
 from roadsift.store.corrections import Corrections
 from roadsift.store.joins import Joins
 from roadsift.store.mirror import Beside, Converters, Mirror
@@ -21,7 +21,7 @@ from roadsift.store.records import Source
 from roadsift.store.showing import as_indexed
 from roadsift.store.sources import Sources
 from roadsift.store.tables import Store, labels_table, tracks_table
-from roadsift.tracks.labels import NAMES, TYPES
+from roadsift.tracks.labels import NAMES, TYPES, UNKNOWN
 from roadsift.tracks.track import Track, View
 
 _OF_TRACKS: Converters = {
@@ -152,13 +152,19 @@ class Timeline:
         """Each slot's "colour" or "type", as a position in NAMES."""
         return self.rows.arrays[what].all if what == "colour" else self._types[0]
 
-    def probabilities(self, what: str, slots: np.ndarray) -> np.ndarray:
-        """Of each "colour" or each "type"."""
-        found, (types, is_said) = self.rows.arrays[f"{what}s"][slots], self._types
-        if what == "type" and is_said is not None and (said := is_said[slots]).any():
-            found = found.copy("K")
-            found[said] = np.eye(len(TYPES))[types[slots[said]]]
-        return found
+    def weighed(self, slots: np.ndarray, what: str, weights: np.ndarray) -> np.ndarray:
+        """(rows of `weights`, slots): weighted sums of the probabilities of the NAMES of "colour" or "type"."""
+        run, stored, (types, is_said) = run_of(slots), self.rows.arrays[f"{what}s"], self._types
+        sums = np.zeros((len(weights), len(slots)), np.float32)
+        # Most weights are 0, and each column that is read costs a miss of the cache for each slot.
+        for place in np.flatnonzero(weights.any(0)).tolist():
+            is_unknown = NAMES[what][place] == UNKNOWN
+            column = self.likeliest(what)[run] == place if is_unknown else stored.column(place, run)
+            for row in np.flatnonzero(weights[:, place]).tolist():
+                sums[row] += weights[row, place] * column
+        if what == "type" and is_said is not None and (said := is_said[run]).any():
+            sums[:, said] = weights[:, types[slots[said]]]
+        return sums
 
     def fetch(self, slots: np.ndarray, columns: Sequence[str]) -> Iterator[tuple[np.ndarray, pa.RecordBatch]]:
         """Stored rows, in any order, each batch with its slots."""

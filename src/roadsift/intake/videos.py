@@ -120,10 +120,11 @@ class _Reading:
         if not source.fingerprint:
             yield Hash(source.path, source.files[0].size)
         first, last = source.segments, math.ceil((source.duration - segments.OVERLAP) / segments.LENGTH) - 1
+        has_company = can_seek and first < last and not _is_heavy(source)
         while can_seek and first < last:
-            yield ReadVideo(source.path, source.assumed_fps, segments.LENGTH, first, first + 1)
+            yield ReadVideo(source.path, source.assumed_fps, segments.LENGTH, first, first + 1, has_company)
             first = max(first + 1, self._source.segments)  # over a break in the recording
-        yield ReadVideo(source.path, source.assumed_fps, segments.LENGTH, first, None)
+        yield ReadVideo(source.path, source.assumed_fps, segments.LENGTH, first, None, has_company)
 
     def _claim(self, content: str) -> bool:
         if claimed := self._ledger.claim(replace(self._source, fingerprint=content)):

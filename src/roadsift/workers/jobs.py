@@ -1,5 +1,6 @@
 """All that `index` does with a file's content, as jobs for a worker."""
 
+import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -81,9 +82,13 @@ class ReadVideo(Job):
     length: float
     first: int
     stop: int | None
+    has_company: bool = False
+    """Another part of the file is read meanwhile."""
 
     def run(self, worker: Worker, advance: Advance) -> Iterator[Segment]:
         with _opened(self.path, self.fps) as video:
+            if self.has_company and (os.cpu_count() or 1) <= 2:
+                video.threads = 1  # Both cores are busy anyway, and threads that share a picture cost a fifth more.
             for segment in index_video(video, worker.engine, advance, self.length, self.first, self.stop):
                 yield segment
                 if segment.frames * segment.period > _WORTH_TRIMMING:

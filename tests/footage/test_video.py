@@ -1,3 +1,4 @@
+import os
 import random
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
@@ -7,11 +8,11 @@ from pathlib import Path
 import av
 import cv2
 import numpy as np
+import psutil
 import pytest
 from clips import number_in, numbered, quadrants, write_dav, write_video
 
 from roadsift.errors import UnreadableError, UsageError
-from roadsift.footage import containers
 from roadsift.footage.video import Video
 
 REAL = Path(__file__).parents[3] / "shared/data/unlabelled/Testvideo_Cars-Truck_FR20_2020-01-01_00-00-00.mp4"
@@ -171,6 +172,19 @@ def test_a_real_clip_reads_the_same_bare_as_in_mp4():
 def test_recording_time(tmp_path):
     path = write_video(tmp_path / "a.mp4", numbered(2), metadata={"creation_time": "2024-05-01T13:00:00Z"})
     assert Video(path).recorded == datetime(2024, 5, 1, 13, tzinfo=UTC)
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.ts", "a.mkv", "a.h264"])
+def test_a_disk_that_fails_is_not_taken_for_damage(tmp_path, capfd, name):
+    noise = np.random.default_rng(0).integers(0, 256, (200, 96, 128, 3), np.uint8)
+    frames = (video := Video(write_video(tmp_path / name, noise))).frames()
+    next(frames)
+    (opened,) = (file.fd for file in psutil.Process().open_files() if file.path == str(video.path))
+    os.dup2(unreadable := os.open(tmp_path, os.O_RDONLY), opened)
+    os.close(unreadable)
+    with pytest.raises(IsADirectoryError):
+        list(frames)
+    assert (video.damage, capfd.readouterr().err) == (None, "")
 
 
 def test_tags_in_a_recorders_own_encoding_do_no_harm(tmp_path):

@@ -1,5 +1,8 @@
 """Open a local video file, and read what its header says."""
 
+import errno
+import io
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime, timedelta
@@ -22,25 +25,37 @@ _STILLS = Disposition.attached_pic | Disposition.timed_thumbnails
 _SAMPLE_PACKETS = 500
 
 
+class _File(io.FileIO):
+    """Read through Python, so that a disk or a share that fails raises its own error. FFmpeg would see damage."""
+
+    _has_failed = False
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        try:
+            return b"" if self._has_failed else super().read(size)
+        except OSError:
+            self._has_failed = True  # FFmpeg tries again, and PyAV prints each error that it cannot raise
+            raise
+
+    def seek(self, offset: int, whence: int = 0, /) -> int:
+        try:
+            return super().seek(offset, whence)
+        except OSError as error:
+            if error.errno != errno.EINVAL:
+                raise
+            return -1  # a damaged file names places that no file has
+
+
 @contextmanager
 def open_stream(path: Path) -> Iterator[tuple[InputContainer, av.VideoStream]]:
     """The file and its largest video stream."""
     if not path.is_file():
         raise UnreadableError(f"{path} is not a file.")
     try:
-        container = av.open(
-            f"file:{path.absolute()}",
-            options=DECODER_OPTIONS,
-            container_options={"format_whitelist": _FORMATS, "protocol_whitelist": "file"},
-        )
-    except av.FFmpegError as error:
-        if isinstance(error, PermissionError):
-            raise UnreadableError(f"{path} cannot be read: {error.strerror}") from error
-        raise UnreadableError(
-            f"{path} is not a video that can be read: it is empty, unfinished, encrypted or in a "
-            "recorder's own format. Export it again as MP4."
-        ) from error
-    with container:
+        file = _File(os.fspath(path))
+    except OSError as error:
+        raise UnreadableError(f"{path} cannot be read: {error.strerror}") from error
+    with file, _opened(file, path) as container:
         streams = [s for s in container.streams.video if s.codec_context and not s.disposition & _STILLS]
         if not streams:
             raise UnreadableError(f"{path} holds no video that can be decoded. Export it again as MP4.")
@@ -106,6 +121,18 @@ def recording_time(container: InputContainer, stream: av.VideoStream, origin: fl
             with suppress(ValueError):
                 return datetime.fromisoformat(text.strip())
     return None
+
+
+def _opened(file: _File, path: Path) -> InputContainer:
+    # No protocol is allowed, so that a file cannot have another one opened.
+    allowed = {"format_whitelist": _FORMATS, "protocol_whitelist": "none"}
+    try:
+        return av.open(file, "r", options=DECODER_OPTIONS, container_options=allowed)
+    except av.FFmpegError as error:
+        raise UnreadableError(
+            f"{path} is not a video that can be read: it is empty, unfinished, encrypted or in a "
+            "recorder's own format. Export it again as MP4."
+        ) from error
 
 
 def _area(stream: av.VideoStream) -> int:

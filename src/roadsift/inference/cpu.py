@@ -15,6 +15,7 @@ from filelock import FileLock
 from platformdirs import user_cache_path
 
 from roadsift.inference._runtime import CPU_OPTIONS, core, ov
+from roadsift.inference.once import loaded_once
 from roadsift.inference.runner import Outputs, Role
 from roadsift.models.choice import ModelRef
 from roadsift.progress import Progress
@@ -27,18 +28,24 @@ class CpuRunner:
     """One that `is_urgent` puts all cores on one query, and does not wait behind the work that others have queued."""
 
     def __init__(self, role: Role, model: ModelRef, progress: Progress, is_urgent: bool = False) -> None:
-        folder = converted(role, model, progress)
-        self.facts = read_facts(folder)
-        # Mapped, not read: most of the text model is a table of which a sentence needs a few rows.
-        self._blob = np.memmap(folder / "model.blob", np.uint8, mode="c")
+        self._folder = converted(role, model, progress)
+        self.facts, self._own = read_facts(self._folder), threading.local()
         # A query has several captions or several views, which are done sooner two by two.
-        options = CPU_OPTIONS | ({"NUM_STREAMS": 2 if role in ("text", "identity") else 1} if is_urgent else {})
-        self._model = core.import_model(ov.Tensor(self._blob, shared_memory=True), "CPU", options)
-        self._pool = _pool(self._model.get_property("OPTIMAL_NUMBER_OF_INFER_REQUESTS"), is_urgent)
-        self._own = threading.local()
+        self._streams = (2 if role in ("text", "identity") else 1) if is_urgent else None
+
+    def load(self) -> None:
+        _ = self._model
 
     def submit(self, item: np.ndarray) -> Future[Outputs]:
-        return self._pool.submit(self._infer, item)
+        workers = self._streams or self._model.get_property("OPTIMAL_NUMBER_OF_INFER_REQUESTS")
+        return _pool(workers, bool(self._streams)).submit(self._infer, item)
+
+    @loaded_once
+    def _model(self) -> ov.CompiledModel:
+        # Mapped, not read: most of the text model is a table of which a sentence needs a few rows.
+        self._blob = np.memmap(self._folder / "model.blob", np.uint8, mode="c")
+        options = CPU_OPTIONS | ({"NUM_STREAMS": self._streams} if self._streams else {})
+        return core.import_model(ov.Tensor(self._blob, shared_memory=True), "CPU", options)
 
     def _infer(self, item: np.ndarray) -> Outputs:
         if not hasattr(self._own, "request"):

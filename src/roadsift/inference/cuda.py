@@ -25,6 +25,9 @@ class TorchRunner:
         self._waiting: queue.SimpleQueue[tuple[np.ndarray, Future[Outputs]]] = queue.SimpleQueue()
         self._worker = ThreadPoolExecutor(1, thread_name_prefix=role)
 
+    def load(self) -> None:
+        """It was loaded when it was made."""
+
     def submit(self, item: np.ndarray) -> Future[Outputs]:
         result: Future[Outputs] = Future()
         self._waiting.put((item, result))

@@ -1,5 +1,7 @@
 """A library's models on one device, each loaded when it is first needed."""
 
+from concurrent.futures import ThreadPoolExecutor
+from operator import methodcaller
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -22,6 +24,7 @@ class Engine:
 
     def __init__(self, models: Models, device: str, progress: Progress, is_urgent: bool = False) -> None:
         self.models, self._device, self._progress, self._is_urgent = models, device, progress, is_urgent
+        self._runners: list[Runner] = []
 
     @loaded_once
     def spotter(self) -> Spotter:
@@ -62,6 +65,10 @@ class Engine:
         """Load what indexing needs now, so that a first download does not count against its rate."""
         for part in ("spotter",) * detector + ("embedder", "heads"):
             getattr(self, part)
+        with ThreadPoolExecutor() as threads:
+            [*threads.map(methodcaller("load"), [*self._runners])]
 
     def _runner(self, role: Role, model: ModelRef) -> Runner:
-        return load_runner(role, model, self._device, self._progress, self._is_urgent and role != "labels")
+        runner = load_runner(role, model, self._device, self._progress, self._is_urgent and role != "labels")
+        self._runners.append(runner)
+        return runner

@@ -1,18 +1,20 @@
 """Load a model once, however many threads ask for it together."""
 
 import threading
-from collections.abc import Callable
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import TypeVar
 
 _Value = TypeVar("_Value")
 
 
 class loaded_once(cached_property[_Value]):
-    def __init__(self, load: Callable[[Any], _Value]) -> None:
-        super().__init__(load)
-        self._loading = threading.RLock()
+    """Each instance has a lock of its own, so that several models can load side by side."""
 
     def __get__(self, instance: object, owner: type | None = None) -> _Value:  # type: ignore[override]
-        with self._loading:
-            return super().__get__(instance, owner)
+        if instance is None:
+            return self  # type: ignore[return-value]
+        held, name = vars(instance), str(self.attrname)
+        with held.setdefault(f"{name} lock", threading.RLock()):
+            if name not in held:
+                held[name] = self.func(instance)
+            return held[name]

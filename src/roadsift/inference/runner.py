@@ -17,6 +17,9 @@ Outputs = tuple[np.ndarray, ...]
 class Runner(Protocol):
     facts: dict[str, Any]
 
+    def load(self) -> None:
+        """Do now what the first input would wait for."""
+
     def submit(self, item: np.ndarray) -> Future[Outputs]:
         """Queue one input, without a batch axis. Inputs queued together run in parallel or as a batch."""
 

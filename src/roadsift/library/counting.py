@@ -1,6 +1,7 @@
 """`library.count`, and `library.layouts`, which keeps what was drawn on each camera."""
 
 from datetime import timedelta
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -35,8 +36,7 @@ class Layouts(Part):
     """A layout stays with its camera when that is renamed."""
 
     def get(self, camera: str) -> Layout:
-        saved = self._edits().layouts
-        return Layout(**next((saved[key] for key in self._keys(camera) if key in saved), {}))
+        return self._saved().get(self._reader.timeline().camera_named(camera)) or Layout()
 
     def save(self, camera: str, layout: Layout) -> Layout:
         """In place of the last. An empty one clears it."""
@@ -45,6 +45,12 @@ class Layouts(Part):
             edits.layouts = {key: saved for key, saved in edits.layouts.items() if key not in keys}
             edits.layouts |= dict.fromkeys(keys if layout else [], layout.summary())
         return layout
+
+    def _saved(self) -> dict[str, Layout]:
+        """By the camera's name. Of merged cameras, that of the first key."""
+        saved = self._edits().layouts
+        cameras = sorted(self._store.read("cameras", ["key", "name"]) if saved else (), key=itemgetter("key"))
+        return {row["name"]: Layout(**saved[row["key"]]) for row in reversed(cameras) if row["key"] in saved}
 
     def _keys(self, camera: str) -> list[str]:
         name = self._reader.timeline().camera_named(camera)
@@ -63,9 +69,9 @@ class Counter(Layouts):
         cameras = [one for one in describe_cameras(self._store, now) if one.name in (named or now.cameras)]
         if not (filmed := [camera for camera in cameras if camera.sizes]):
             raise UsageError(f"Counting needs video, and {' and '.join(named) or 'this library'} has none.")
-        counts, drawn = Counts(), False
+        counts, drawn, layouts = Counts(), False, self._saved()
         for camera in filmed:
-            saved = self.get(camera.name)
+            saved = layouts.get(camera.name) or Layout()
             if given["lines"] is None and not saved.lines:
                 continue
             layout, drawn = saved.changed(**given), True

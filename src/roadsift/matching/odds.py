@@ -10,7 +10,7 @@ import numpy as np
 
 from roadsift.matching.reducing import spread_over
 
-_SAMPLE = 1024
+_SAMPLE = 512
 # With few pairs, their spread and their tail are pulled towards these, as if by so many more pairs.
 _USUAL_SPREAD, _SPREAD_PULL = 0.03, 10
 _USUAL_START, _USUAL_DECAY, _TAIL_PULL = 1.35, 0.72, 500

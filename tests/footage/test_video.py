@@ -13,6 +13,7 @@ import pytest
 from clips import number_in, numbered, quadrants, write_dav, write_video
 
 from roadsift.errors import UnreadableError, UsageError
+from roadsift.footage import containers
 from roadsift.footage.video import Video
 
 REAL = Path(__file__).parents[3] / "shared/data/unlabelled/Testvideo_Cars-Truck_FR20_2020-01-01_00-00-00.mp4"

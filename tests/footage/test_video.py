@@ -178,8 +178,9 @@ def test_recording_time(tmp_path):
 @pytest.mark.parametrize("name", ["a.mp4", "a.ts", "a.mkv", "a.h264"])
 def test_a_disk_that_fails_is_not_taken_for_damage(tmp_path, capfd, name):
     noise = np.random.default_rng(0).integers(0, 256, (200, 96, 128, 3), np.uint8)
-    frames = (video := Video(write_video(tmp_path / name, noise))).frames()
-    next(frames)
+    video = Video(write_video(tmp_path / name, noise))
+    video.is_checked = True
+    next(frames := video.frames())
     (opened,) = (file.fd for file in psutil.Process().open_files() if file.path == str(video.path))
     os.dup2(unreadable := os.open(tmp_path, os.O_RDONLY), opened)
     os.close(unreadable)

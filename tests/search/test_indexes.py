@@ -9,6 +9,7 @@ from staged import Stage, driving
 
 from roadsift import Library
 from roadsift.search import shortlist
+from roadsift.search.identity import Likeness
 from roadsift.search.indexes import Indexes
 from roadsift.store import shelf
 from roadsift.store.timeline import Timeline
@@ -100,6 +101,24 @@ def test_tracks_that_all_tie_still_give_enough_hits():
     found = shortlist.shortlist(terms, np.arange(50_000) % 2 == 1, 1000)
     assert len(found) >= 1000
     assert (found % 2 == 1).all()
+
+
+def test_a_glance_keeps_the_best_of_those_that_a_filter_leaves():
+    exact, noise = np.random.default_rng(0).normal(0, [[0.1], [0.04]], (2, 400_000)).astype(np.float32)
+    looked_at, chosen = [], exact < np.quantile(exact, 0.9)
+    exact[planted := np.flatnonzero(chosen)[::18_000]] = 0.3
+    likeness = Likeness(
+        lambda slots, _: looked_at.extend(slots) or exact[slots], lambda at: (exact + noise)[at], 0, None
+    )
+    exact[~chosen] += 0.5
+    assert shortlist.shortlist([likeness.among(chosen, 20)], chosen, 20).tolist() == planted.tolist()
+    assert len(looked_at) < 20_000
+
+
+def test_a_term_that_is_no_number_drops_its_track():
+    values = -np.arange(50_000, dtype=np.float32)
+    terms = [lambda slots, _: values[slots], lambda slots, _: np.where(slots == 1, np.nan, 0)]
+    assert shortlist.shortlist(terms, np.ones(50_000, bool), 3).tolist() == [0, 2, 3]
 
 
 def test_sketches_estimate_dot_products(stage):

@@ -4,7 +4,7 @@ import errno
 import io
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from datetime import datetime, timedelta
 from pathlib import Path
 
@@ -47,15 +47,17 @@ class _File(io.FileIO):
 
 
 @contextmanager
-def open_stream(path: Path) -> Iterator[tuple[InputContainer, av.VideoStream]]:
-    """The file and its largest video stream."""
+def open_stream(path: Path, is_checked: bool = False) -> Iterator[tuple[InputContainer, av.VideoStream]]:
+    """The file and its largest video stream.
+
+    If it `is_checked`, a failing disk raises OSError. That is not for the main thread, where PyAV would swallow Ctrl-C.
+    """
     if not path.is_file():
         raise UnreadableError(f"{path} is not a file.")
-    try:
-        file = _File(os.fspath(path))
-    except OSError as error:
-        raise UnreadableError(f"{path} cannot be read: {error.strerror}") from error
-    with file, _opened(file, path) as container:
+    with (
+        _File(os.fspath(path)) if is_checked else nullcontext(f"file:{path.absolute()}") as file,
+        _opened(file, path) as container,
+    ):
         streams = [s for s in container.streams.video if s.codec_context and not s.disposition & _STILLS]
         if not streams:
             raise UnreadableError(f"{path} holds no video that can be decoded. Export it again as MP4.")
@@ -123,12 +125,13 @@ def recording_time(container: InputContainer, stream: av.VideoStream, origin: fl
     return None
 
 
-def _opened(file: _File, path: Path) -> InputContainer:
-    # No protocol is allowed, so that a file cannot have another one opened.
-    allowed = {"format_whitelist": _FORMATS, "protocol_whitelist": "none"}
+def _opened(file: _File | str, path: Path) -> InputContainer:
+    allowed = {"format_whitelist": _FORMATS, "protocol_whitelist": "file"}
     try:
         return av.open(file, "r", options=DECODER_OPTIONS, container_options=allowed)
     except av.FFmpegError as error:
+        if isinstance(error, PermissionError):
+            raise UnreadableError(f"{path} cannot be read: {error.strerror}") from error
         raise UnreadableError(
             f"{path} is not a video that can be read: it is empty, unfinished, encrypted or in a "
             "recorder's own format. Export it again as MP4."

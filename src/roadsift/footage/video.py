@@ -45,6 +45,7 @@ class Video:
         notes: What was assumed, each phrased to follow the file's name.
         damage: What decoding has found wrong so far, phrased likewise.
         threads: How many decode it; 0 leaves that to FFmpeg.
+        is_checked: Whether `frames` tells a failing disk from damage. See `open_stream`.
     """
 
     def __init__(self, path: Path, fps: float | None = None) -> None:
@@ -53,7 +54,7 @@ class Video:
         self.path = Path(path)
         self.notes: list[str] = []
         self.damage: str | None = None
-        self.threads = 0
+        self.threads, self.is_checked = 0, False
         self._readers: WeakSet[Generator[Frame, None, None]] = WeakSet()
         with containers.open_stream(self.path) as (container, stream):
             # Only a decoded frame tells the rotation, and where in a cut stream the picture starts.
@@ -94,7 +95,7 @@ class Video:
         return reader
 
     def _read(self, start: float, seek: bool) -> Generator[Frame, None, None]:
-        with containers.open_stream(self.path) as (container, stream):
+        with containers.open_stream(self.path, self.is_checked) as (container, stream):
             stream.codec_context.thread_type, stream.codec_context.thread_count = "AUTO", self.threads
             timed = self._timed_frames(container, stream, start if seek else None)
             if timed is not None:

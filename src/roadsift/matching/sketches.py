@@ -11,8 +11,6 @@ _GAIN = 1.4
 """The values of embeddings are correlated, so signs that agree say this much more than they would by themselves."""
 _BLOCK = 3 * 2**15
 """Words at a time, so that they stay in the processor's cache."""
-_GLANCED_FROM, _GLANCE, _LOOKED_AT = 8192, 4, 0.04
-"""Of so many vectors, one word in so many is compared, and then all the words of this share of them."""
 
 
 def sketched(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -36,35 +34,20 @@ class Probe:
         signs, kept = _packed(np.stack([query > 0, is_kept]))[:, :, None]
         return cls(signs, kept, int(is_kept.sum()), _GAIN * float(sizes[is_kept].mean()))
 
-    def products(self, signs: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-        """With the vectors of a sketch."""
-        return (self._agreeing(signs, slice(None)) * np.float32(self.size)) * sizes
-
-    def highest_products(self, signs: np.ndarray, sizes: np.ndarray, offsets: np.ndarray | float) -> np.ndarray:
-        """The same plus offsets, but of many vectors only the most promising get all their words compared."""
-        if len(sizes) < _GLANCED_FROM:
-            return self.products(signs, sizes) + offsets
-        some = slice(None, None, _GLANCE)
-        gain = self.size * self.count / np.bitwise_count(self.kept[some]).sum().clip(1)
-        values = self._agreeing(signs[some], some) * np.float32(gain) * sizes + offsets
-        bar = np.partition(values, place := int(len(values) * (1 - _LOOKED_AT)))[place]
-        best, values = np.flatnonzero(values > bar), np.minimum(values, bar)
-        values[best] = self.products(signs.take(best, 1), sizes[best]) + np.broadcast_to(offsets, len(sizes))[best]
-        return values
-
-    def _agreeing(self, signs: np.ndarray, which: slice) -> np.ndarray:
-        """The signs that agree less those that differ, in some of the query's words."""
-        own, kept, count = self.signs[which], self.kept[which], signs.shape[1]
+    def products(self, signs: np.ndarray, sizes: np.ndarray, every: int = 1) -> np.ndarray:
+        """With the vectors of a sketch; more roughly if only one word in `every` is compared."""
+        signs, own, kept = signs[::every], self.signs[::every], self.kept[::every]
         # A few whole rows at a time, in one buffer, is several times as quick as blocks of columns.
-        step = min(max(_BLOCK // max(count, 1), 1), len(signs))
-        differing, buffer = np.zeros(count, np.uint16), np.empty((step, count), np.uint64)
+        step = min(max(_BLOCK // max(len(sizes), 1), 1), len(signs))
+        differing, buffer = np.zeros(len(sizes), np.uint16), np.empty((step, len(sizes)), np.uint64)
         for first in range(0, len(signs), step):
             some = slice(first, first + step)
             words = np.bitwise_xor(signs[some], own[some], out=buffer[: len(signs[some])])
             words &= kept[some]
             # Bytes are summed quickest, and hold the counts of three words.
             differing += np.add.reduce(np.bitwise_count(words), 0, np.uint8 if step <= 3 else np.uint16)
-        return differing * np.float32(-2) + np.float32(np.bitwise_count(kept).sum())
+        whole, compared = self.count * self.size, max(int(np.bitwise_count(kept).sum()), 1)
+        return (differing * np.float32(-2 * whole / compared) + np.float32(whole)) * sizes
 
 
 def main_axes(deviations: np.ndarray, rank: int) -> np.ndarray:

@@ -6,7 +6,7 @@ of the whitening that held when they were made. Those only choose which tracks t
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -23,6 +23,9 @@ RERANKED = 200
 # Nine times in ten, no other vehicle scores higher than this. Small libraries are less well whitened.
 _STRONG_TRACK, _STRONG_PHOTO, _STRONG_IN_ONE = 0.13, 0.21, 0.2
 _RIDGE = 0.3
+_GLANCE, _LOOKED_AT = 4, 0.04
+"""A glance compares one word of a sketch in so many, and then all words of this share of the tracks."""
+_GLANCED_FROM, _LOOKED_AT_A_HIT = 250_000, 100
 _OUTGROWN = 4
 """A reader makes a sketch again once the library is so many times larger, or smaller, than its whitening had seen."""
 
@@ -30,10 +33,29 @@ _OUTGROWN = 4
 @dataclass(frozen=True, eq=False)
 class Likeness:
     cosines: Term
+    glance: Callable[[np.ndarray], np.ndarray]
+    """A rougher estimate of them."""
     strong: float
     """The least cosine of a hit that is not weak."""
     queries: Callable[[np.ndarray], np.ndarray]
     """The whitened vehicle as it is compared with each of some cameras."""
+
+    def among(self, chosen: np.ndarray, count: int) -> Term:
+        """The cosines, for finding the best `count` of a mask. Of very many tracks, most get only a glance."""
+        if np.count_nonzero(chosen) < max(_GLANCED_FROM, count * _LOOKED_AT_A_HIT / _LOOKED_AT):
+            return self.cosines
+
+        def term(slots: np.ndarray, is_rough: bool) -> np.ndarray:
+            if not is_rough:
+                return self.cosines(slots, False)
+            is_wanted = chosen[run_of(slots)]
+            values = np.where(is_wanted, self.glance(slots), np.float32(-1))
+            best = int(_LOOKED_AT * np.count_nonzero(is_wanted)) + 1
+            places = np.flatnonzero(values >= np.partition(values, -best)[-best])
+            values[places] = self.cosines(slots[places], True)
+            return values
+
+        return term
 
 
 class Identities:
@@ -87,18 +109,24 @@ class Identities:
             (lengths, tilts), products = self._measures(slots, features), sought @ features.T - of_means[:, own]
             return (products[0] / lengths + shares[own] * (products[1] / lengths - is_photo * tilts)).clip(-1, 1)
 
-        def estimate(arrays: Arrays, some: np.ndarray | slice) -> np.ndarray:
+        def estimate(every: int, arrays: Arrays, some: np.ndarray | slice) -> np.ndarray:
             _, signs, sizes, _, _, tilts = arrays
-            return probe.highest_products(picked(signs, some), sizes[some], -usual * tilts[some] if is_photo else 0)
+            products = probe.products(picked(signs, some), sizes[some], every)
+            return products - usual * tilts[some] if is_photo else products
+
+        def roughly(slots: np.ndarray, every: int) -> np.ndarray:
+            estimates = self.sketches.gathered(slots, partial(estimate, every))
+            return estimates * ratios[cameras[run_of(slots)]] if is_photo else estimates
 
         def scored(slots: np.ndarray, is_rough: bool) -> np.ndarray:
             if is_rough:
-                estimates = self.sketches.gathered(slots, estimate)
-                return estimates * ratios[cameras[run_of(slots)]] if is_photo else estimates
+                return roughly(slots, 1)
             return np.concatenate([exactly(some) for some in batched(slots)])
 
         strong = (_STRONG_PHOTO if is_photo else _STRONG_TRACK) + _STRONG_IN_ONE / space.size
-        return Likeness(scored, strong, lambda numbers: share * queries(numbers) + more)
+        return Likeness(
+            scored, partial(roughly, every=_GLANCE), strong, lambda numbers: share * queries(numbers) + more
+        )
 
     def _measures(self, slots: np.ndarray, features: np.ndarray) -> np.ndarray:
         """Each track's length once whitened, and its tilt: its cosine there with the offset of its camera."""

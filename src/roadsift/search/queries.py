@@ -167,7 +167,7 @@ def _by_example(
 
     count, terms = max(query.limit, RERANKED * query.rerank), sentences.terms
     beside = [lambda slots, is_rough: alike(likeness.cosines(slots, is_rough)).log, *terms]
-    slots = shortlist(beside if terms else [likeness.cosines], chosen, count)
+    slots = shortlist(beside if terms else [likeness.among(chosen, count)], chosen, count)
     said, cosines = sentences.scores(slots), likeness.cosines(slots, False)
     part = alike(cosines)
     both = Scores([*said.parts, part], said.look + part.log, said.rest, said.weak | part.weak)

@@ -16,7 +16,7 @@ Term = Callable[[np.ndarray, bool], np.ndarray]
 """A value for each of some slots; only estimated if the flag is set."""
 
 EXACT_UP_TO = 2048
-_FIRST_ROUND, _MOST = 192, 1088
+_FIRST_ROUND, _MOST = 160, 1088
 """How many are scored exactly, beyond the hits at first, and beyond four times the hits in all."""
 _SETTLED = 0.15
 """A round that brings no more than this share of the hits is the last."""
@@ -72,7 +72,7 @@ class _Estimates:
             step = max(self._width // 64, 1)
             low = max(_nth_best(self._sums[::step], self._width // step), _LOWEST)
             bar = max(low, _nth_best(self._sums[self._complete], count))
-            if len(best := self._reaching(bar)) >= count or bar == _LOWEST:
+            if len(best := self._reaching(bar)) >= count or low == _LOWEST:
                 break
             self._width *= _WIDENING
         best = best[np.argpartition(-self._sums[best], count)[:count]] if count < len(best) else best
@@ -85,7 +85,7 @@ class _Estimates:
         slots = np.flatnonzero(self._sums >= bar)
         for number, term in enumerate(self._terms[1:], 1):
             if len(lacking := slots[self._added[slots] == number]):
-                self._sums[lacking] += _shared(partial(_roughly, term), lacking)
+                self._sums[lacking] = np.fmax(self._sums[lacking] + _shared(partial(_roughly, term), lacking), -np.inf)
                 self._added[lacking] += 1
                 if number == len(self._terms) - 1:
                     self._complete = np.append(self._complete, lacking)

@@ -77,4 +77,5 @@ def paths_of(timeline: "Timeline", slots: np.ndarray) -> pa.Array:
     distinct, places = np.unique(slots, return_inverse=True)
     found = [(some, batch["path"]) for some, batch in timeline.fetch(distinct, ["path"])]
     order = np.argsort(np.hstack([distinct[:0], *(some for some, _ in found)]))
-    return pa.chunked_array([paths for _, paths in found], pa.binary()).take(order[places]).combine_chunks()
+    every = pa.chunked_array([paths for _, paths in found], pa.binary()).cast(pa.large_binary())
+    return every.take(order[places]).combine_chunks()

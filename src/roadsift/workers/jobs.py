@@ -87,6 +87,7 @@ class ReadVideo(Job):
 
     def run(self, worker: Worker, advance: Advance) -> Iterator[Segment]:
         with _opened(self.path, self.fps) as video:
+            video.is_checked = True  # what is stored as damaged is never read again
             if self.has_company and (os.cpu_count() or 1) <= 2:
                 video.threads = 1  # Both cores are busy anyway, and threads that share a picture cost a fifth more.
             for segment in index_video(video, worker.engine, advance, self.length, self.first, self.stop):

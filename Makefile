@@ -2,6 +2,7 @@ PYTHON ?= python3
 DATA ?= ../shared/data
 QUERY ?= a red car
 BIN := .venv/bin
+INSTALL := $(BIN)/pip install --constraint constraints.txt
 ROADSIFT := $(BIN)/roadsift$(if $(FOOTAGE),, --library build/demo/library)
 # Recipes read these from the environment, so that spaces and quotes in them stay as they are.
 export FOOTAGE QUERY DATA
@@ -38,17 +39,17 @@ bench: .venv/.bench
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
-.venv/.installed: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install -e .
+.venv/.installed: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) -e .
 	touch $@
 
-.venv/.dev: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --no-compile -e '.[dev]'
+.venv/.dev: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) --no-compile -e '.[dev]'
 	touch .venv/.installed $@
 
 # trackers asks for the OpenCV build that needs a display, which would overwrite the headless one.
 .venv/.bench: .venv/.installed
-	$(BIN)/pip install -e '.[bench]'
+	$(INSTALL) -e '.[bench]'
 	$(BIN)/pip install --no-deps trackers==2.6.1
 	touch $@
 

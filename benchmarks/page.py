@@ -38,4 +38,6 @@ def this_machine() -> str:
     if not (facts := Path("/proc/cpuinfo")).exists():
         return f"{platform.processor()}, {os.cpu_count()} cores"
     names = re.findall(r"model name\s*: (.*)", facts.read_text()) or [platform.machine()]
-    return f"{names[0]}, {len(os.sched_getaffinity(0))} cores"
+    # A virtual machine may give only the brand.
+    family = re.findall(r"cpu family\s*: (\d+)", facts.read_text())[:1]
+    return f"{' family '.join([names[0], *family])}, {len(os.sched_getaffinity(0))} cores"

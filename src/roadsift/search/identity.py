@@ -23,7 +23,7 @@ RERANKED = 200
 # Nine times in ten, no other vehicle scores higher than this. Small libraries are less well whitened.
 _STRONG_TRACK, _STRONG_PHOTO, _STRONG_IN_ONE = 0.13, 0.21, 0.2
 _RIDGE = 0.3
-_GLANCE, _LOOKED_AT = 4, 0.04
+_GLANCE, _LOOKED_AT = 3, 0.025
 """A glance compares one word of a sketch in so many, and then all words of this share of the tracks."""
 _GLANCED_FROM, _LOOKED_AT_A_HIT = 250_000, 100
 _OUTGROWN = 4
@@ -48,10 +48,9 @@ class Likeness:
         def term(slots: np.ndarray, is_rough: bool) -> np.ndarray:
             if not is_rough:
                 return self.cosines(slots, False)
-            is_wanted = chosen[run_of(slots)]
-            values = np.where(is_wanted, self.glance(slots), np.float32(-1))
+            values, is_wanted = self.glance(slots), chosen[run_of(slots)]
             best = int(_LOOKED_AT * np.count_nonzero(is_wanted)) + 1
-            places = np.flatnonzero(values >= np.partition(values, -best)[-best])
+            places = np.flatnonzero(is_wanted & (values >= np.partition(values[is_wanted], -best)[-best]))
             values[places] = self.cosines(slots[places], True)
             return values
 

@@ -20,9 +20,9 @@ _FIRST_ROUND, _MOST = 160, 1088
 """How many are scored exactly, beyond the hits at first, and beyond four times the hits in all."""
 _SETTLED = 0.15
 """A round that brings no more than this share of the hits is the last."""
-_FIRST_WIDTH, _WIDENING = 12_000, 3
+_FIRST_WIDTH, _WIDENING = 30_000, 3
 """How many get their later terms estimated at first, and the factor by which that grows."""
-_CHUNK, _SHARED_FROM = 2**16, 128
+_CHUNK, _SHARED_FROM = 2**17, 2048
 _LOWEST = float(np.finfo(np.float32).min)
 
 
@@ -94,7 +94,7 @@ class _Estimates:
 
 
 def _shared(score: Callable[[np.ndarray], np.ndarray], slots: np.ndarray) -> np.ndarray:
-    """Between the cores."""
+    """Between the cores, unless there are so few that threads would only wait for the interpreter."""
     pieces = max(min(CORES, 4, len(slots) // _SHARED_FROM + 1), len(slots) // _CHUNK)
     return np.concatenate([*POOL.map(score, np.array_split(slots, pieces))])
 

@@ -3,7 +3,7 @@
 import io
 import re
 from collections.abc import Iterable, Sequence
-from itertools import chain
+from itertools import chain, count
 from operator import itemgetter
 from pathlib import Path
 
@@ -21,9 +21,14 @@ _COLUMNS += ["turn", "stops", "wait", "direction", "pace", "ahead", "behind", "l
 _NOT_IN_NAMES = re.compile(r'[<>:"/\\|?*\x00-\x1f]|^\.|[. ]$')
 
 
-def write_csv(tracks: Iterable[Track], out: Path) -> None:
-    summaries = (track.summary() | {"labels": "; ".join(track.labels)} for track in tracks)
+def write_csv(tracks: Iterable[Track], out: Path) -> int:
+    """Returns how many there were."""
+    numbers = count()
+    summaries = (
+        track.summary() | {"labels": "; ".join(track.labels)} for track, _ in zip(tracks, numbers, strict=False)
+    )
     write_rows(chain([_COLUMNS], map(itemgetter(*_COLUMNS), summaries)), out)
+    return next(numbers)
 
 
 def write_mot(videos: Iterable[tuple[str, Path, Sequence[KeyFrames]]], out: Path) -> list[Path]:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Unpack
 
@@ -15,6 +16,8 @@ from roadsift.search.filters import Filters, Names, cameras_named, select
 from roadsift.search.ranking import Hit
 from roadsift.store.timeline import Timeline
 from roadsift.tracks.track import Track, View
+
+_TRACKS_AT_ONCE = 16_384
 
 
 class Catalogue(Part):
@@ -38,9 +41,9 @@ class Catalogue(Part):
         """Write a row per track, and return how many."""
         if kind_of(Path(out).name) or Path(out).is_dir():
             raise UsageError(f"{out} is a folder or is named like footage. Give a name that ends in .csv.")
-        tracks = self.tracks(**filters)
-        tables.write_csv(tracks, Path(out))
-        return len(tracks)
+        ids = self._reader.read(lambda now: now.ids.take(now.in_time(select(now, filters))))
+        batches = (ids[first : first + _TRACKS_AT_ONCE].to_pylist() for first in range(0, len(ids), _TRACKS_AT_ONCE))
+        return tables.write_csv(chain.from_iterable(map(self.tracks_named, batches)), Path(out))
 
     def export_mot(self, out: PathLike, *, camera: Names = None) -> dict[Path, Path]:
         """Write CAMERA/STEM.txt under `out` for each video, and return the file of each."""

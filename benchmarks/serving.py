@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from http.client import HTTPConnection
-from itertools import takewhile
+from itertools import islice, takewhile
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode
@@ -78,7 +78,7 @@ def served(library: Path) -> Iterator[Server]:
 
 def serving(data: Path, scratch: Path, kept: Path) -> Iterator[Figure]:
     """With 100,000 tracks. No sentence and no clip is asked for twice, and the first of each is counted too."""
-    with served(city(data, kept, 100_000).path) as server:
+    with served((library := city(data, kept, 100_000)).path) as server:
         client = Client(server.port)
 
         def play(track: str) -> None:
@@ -89,7 +89,9 @@ def serving(data: Path, scratch: Path, kept: Path) -> Iterator[Figure]:
         sentences = dict.fromkeys(row["sentence"] for part in ("development", "test") for row in labelled(part))
         answers, times = timed(client.search, ({"q": sentence} for sentence in sentences))
         yield percentile("A sentence over HTTP", times, at_most=150)
-        _, times = timed(play, list(dict.fromkeys(hits[0]["id"] for hits in answers))[:_CLIPS])
+        # Most made-up tracks lack the views that all real ones have.
+        viewed = filter(library.views, dict.fromkeys(hit["id"] for hits in answers for hit in hits))
+        _, times = timed(play, list(islice(viewed, _CLIPS)))
         yield percentile("From opening a hit to its clip's first 256 kB", times, at_most=1000)
 
 

@@ -91,7 +91,8 @@ def serving(data: Path, scratch: Path, kept: Path) -> Iterator[Figure]:
         yield percentile("A sentence over HTTP", times, at_most=150)
         # Most made-up tracks lack the views that all real ones have.
         viewed = filter(library.views, dict.fromkeys(hit["id"] for hits in answers for hit in hits))
-        _, times = timed(play, list(islice(viewed, _CLIPS)))
+        viewed, client = list(islice(viewed, _CLIPS)), Client(server.port)  # the last connection has lapsed by now
+        _, times = timed(play, viewed)
         yield percentile("From opening a hit to its clip's first 256 kB", times, at_most=1000)
 
 

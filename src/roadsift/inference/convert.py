@@ -2,6 +2,8 @@
 
 import json
 import warnings
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import cv2
@@ -32,12 +34,13 @@ def convert(role: Role, model: ModelRef, weights: Path, ranges: Ranges, folder: 
             network.tokenizer.save(str(folder / "tokenizer.json"), pretty=False)
             tokens = Tokens(network.tokenizer, facts["length"], facts["pad"])
             trials, least = [tokens(*pair) for pair in zip(_PHRASES, TEMPLATES, strict=True)], _TEXT_AGREEMENT
+            quantiser: Callable[[ov.Model], ov.Model] | None = quantise_by_token
         else:
             trials, least = _blocks_of_colour(*network.example.shape[1:3]), _AGREEMENT
+            quantiser = partial(quantise, ranges=ranges) if ranges else None
         del network
         advance(1)
-        quantised = quantise_by_token(graph) if role == "text" else quantise(graph, ranges) if ranges else None
-        compiled = None if quantised is None else core.compile_model(quantised, "CPU", CPU_OPTIONS)
+        compiled = core.compile_model(quantiser(graph), "CPU", CPU_OPTIONS) if quantiser else None
         if compiled and _agreement(compiled, core.compile_model(graph, "CPU", EXACT), trials) < least:
             progress.note(f"INT8 is inexact on this processor, so the {role} model runs in floating point.")
             compiled = None

@@ -37,8 +37,12 @@ class CpuRunner:
         _ = self._model
 
     def submit(self, item: np.ndarray) -> Future[Outputs]:
+        return self._threads.submit(self._infer, item)
+
+    @loaded_once
+    def _threads(self) -> ThreadPoolExecutor:
         workers = self._streams or self._model.get_property("OPTIMAL_NUMBER_OF_INFER_REQUESTS")
-        return _pool(workers, bool(self._streams)).submit(self._infer, item)
+        return _pool(workers, bool(self._streams))
 
     @loaded_once
     def _model(self) -> ov.CompiledModel:

@@ -50,7 +50,8 @@ class Engine:
 
     @loaded_once
     def labellers(self) -> dict[ModelRef, Runner]:
-        return {model: self._runner("labels", model) for model in self.models.labellers}
+        """Never urgent, as they go through stored tracks."""
+        return {model: load_runner("labels", model, self._device, self._progress) for model in self.models.labellers}
 
     @loaded_once
     def tuned(self) -> "TunedModel | None":
@@ -69,6 +70,6 @@ class Engine:
             [*threads.map(methodcaller("load"), [*self._runners])]
 
     def _runner(self, role: Role, model: ModelRef) -> Runner:
-        runner = load_runner(role, model, self._device, self._progress, self._is_urgent and role != "labels")
+        runner = load_runner(role, model, self._device, self._progress, self._is_urgent)
         self._runners.append(runner)
         return runner

@@ -30,16 +30,15 @@ def shortlist(terms: Sequence[Term], chosen: np.ndarray, count: int) -> np.ndarr
     """Slots of a mask, in order, among which are the best `count` or nearly all of them."""
     if np.count_nonzero(chosen) <= EXACT_UP_TO + count:
         return np.flatnonzero(chosen)
-    estimates, slots, scores, taken = _Estimates(terms, chosen), np.empty(0, int), np.empty(0, np.float32), 0
+    estimates, slots, scores = _Estimates(terms, chosen), np.empty(0, int), np.empty(0, np.float32)
     # The first two rounds are always needed, and are found sooner together.
     waiting = estimates.take_best(2 * (size := _FIRST_ROUND + count))
     while len(more := np.sort(waiting[:size])):
         theirs = _shared(partial(_exactly, terms, _nth_best(scores, count)), more)
         slots, scores = np.append(slots, more), np.append(scores, theirs)
-        if taken and np.count_nonzero(theirs > _nth_best(scores, count)) <= _SETTLED * count:
+        if len(slots) > len(more) and np.count_nonzero(theirs > _nth_best(scores, count)) <= _SETTLED * count:
             break
-        taken += len(more)
-        size = min(taken, _MOST + 4 * count - taken)
+        size = min(len(slots), _MOST + 4 * count - len(slots))
         waiting = waiting[len(more) :] if len(waiting) > len(more) else estimates.take_best(size)
     return np.sort(slots[scores >= _nth_best(scores, count)])
 
@@ -60,7 +59,7 @@ class _Estimates:
                 sums[wanted] = terms[0](first + np.flatnonzero(wanted), True)
 
         if 4 * np.count_nonzero(chosen) < _CHUNK:
-            self._sums[chosen] = _shared(lambda slots: terms[0](slots, True), np.flatnonzero(chosen))
+            self._sums[chosen] = _shared(partial(_roughly, terms[0]), np.flatnonzero(chosen))
         else:
             [*POOL.map(begin, range(0, len(chosen), _CHUNK))]
 

@@ -29,14 +29,14 @@ def as_indexed(timeline: "Timeline", slots: np.ndarray) -> list[Track]:
             strict=True,
         )
     ]
-    values = np.column_stack([*motions.values(slots).values()]).tolist()
+    values, known = np.column_stack([*motions.values(slots).values()]), motions.known(slots).tolist()
     neighbours = (motions.neighbours(slots, LINKS.index(link)) for link in ("ahead", "behind"))
     columns = zip(
         timeline.ids.take(slots).to_pylist(),
         (files[place] for place in places.tolist()),
         *(timeline.rows.arrays[name][slots].tolist() for name in ("start", "end", *NAMES)),
         (KeyFrames(rows.key_frames(path)) for path in paths_of(timeline, slots).to_pylist()),
-        (Motion(*own) if moves else None for own, moves in zip(values, motions.known(slots).tolist(), strict=True)),
+        (Motion.from_vector(own) if moves else None for own, moves in zip(values, known, strict=True)),
         *(timeline.ids.take(pa.array(others, mask=strengths == 0)).to_pylist() for others, strengths in neighbours),
         timeline.labels(slots),
         strict=True,
